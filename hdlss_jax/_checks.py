@@ -1,0 +1,69 @@
+"""Checks on what users pass in. Each failure is one line that names the argument."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+MAX_N = 2048
+MAX_D = 10**18
+MAX_STREAMED_D = 10**13
+
+
+class InputError(ValueError):
+    """An argument that the library cannot use."""
+
+
+def brief(value: Any) -> str:
+    """A value's repr, cut to fit in a one-line message."""
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _scalar(value: Any) -> Any:
+    """The Python number in a NumPy or JAX scalar; anything else unchanged."""
+    try:
+        return value.item() if getattr(value, "shape", None) == () else value
+    except TypeError:  # a tracer has no value
+        return value
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
+    """`value` as an int in [low, high]. Whole floats such as 1e6 count."""
+    number = _scalar(value)
+    whole = isinstance(number, numbers.Integral) or (isinstance(number, float) and number.is_integer())
+    if not whole or isinstance(number, bool):
+        raise InputError(f"{name} must be a whole number, not {brief(value)}")
+    if number < low:
+        raise InputError(f"{name} must be at least {low}, not {brief(number)}")
+    if number > high:
+        limit = f"{high:.0e}" if high >= 10**6 and math.log10(high).is_integer() else high
+        raise InputError(f"{name}={brief(number)} is past the limit of {limit}")
+    return int(number)
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False) -> float:
+    """`value` as a finite float in [low, high], or in (low, high) if `strict`."""
+    number = _scalar(value)
+    if not isinstance(number, numbers.Real) or isinstance(number, bool) or not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {brief(number)}")
+    result = float(number)
+    if result < low or (strict and result == low):
+        raise InputError(f"{name} must be {'above' if strict else 'at least'} {low:g}, not {result:g}")
+    if result > high or (strict and result == high):
+        raise InputError(f"{name} must be {'below' if strict else 'at most'} {high:g}, not {result:g}")
+    return result
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """`value`, if it is one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(options)}; got {brief(value)}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value`, if it is True or False."""
+    if not isinstance(_scalar(value), int) or value not in (0, 1):
+        raise InputError(f"{name} must be True or False, not {brief(value)}")
+    return bool(value)

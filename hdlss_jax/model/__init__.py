@@ -1,0 +1,1 @@
+"""What is simulated: spikes, tails and score laws."""

@@ -1,0 +1,162 @@
+"""The generalised spiked covariance model of Jung, Sen and Marron, §3.1."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, flag, integer, real
+from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
+from hdlss_jax.model.shapes import Spectrum
+from hdlss_jax.model.tails import Flat, Tail
+
+_NUMBERS = ("sigma2", "alpha", "tau2")
+_FORMS = ("tail", "scores", "spike_scores")
+_LOG10_RANGE = 250
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf is a JAX tracer, whose value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def _number(name: str, value: Any, low: float) -> Any:
+    return value if isinstance(value, jax.core.Tracer) and value.shape == () else real(name, value, low)
+
+
+def _per_spike(name: str, value: Any, low: float) -> Any:
+    if not (isinstance(value, Sequence) and not isinstance(value, str)) and getattr(value, "ndim", 0) != 1:
+        return _number(name, value, low)
+    if not 1 <= len(value) <= MAX_N:
+        raise InputError(f"{name} must have from 1 to {MAX_N} entries, not {len(value)}")
+    return tuple(_number(name, entry, low) for entry in value)
+
+
+@dataclasses.dataclass(frozen=True)
+class SpikedModel:
+    """Population eigenvalues λ_j = σ_j²·d^α_j for j ≤ m, followed by a tail of mean τ².
+
+    The model is a pytree whose leaves are σ², α and τ², so these may be traced.
+
+    Args:
+        sigma2: σ², a number or one for each spike.
+        alpha: α, a number or one for each spike. Spikes go in descending order of (α, σ²).
+        tau2: τ², the mean of the tail's eigenvalues.
+        tail: the form of the tail, from `hd.tails`.
+        scores: the law of Z in the population eigenbasis, from `hd.scores`.
+        spike_scores: another law for the spike rows alone.
+
+    >>> SpikedModel(sigma2=(4, 1)).eigenvalues(d=100, count=3).tolist()
+    [400.0, 100.0, 1.0]
+    """
+
+    sigma2: Any = 1.0
+    alpha: Any = 1.0
+    tau2: Any = 1.0
+    tail: Tail = dataclasses.field(default_factory=Flat)
+    scores: ScoreLaw = dataclasses.field(default_factory=Gaussian)
+    spike_scores: ScoreLaw | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sigma2", _per_spike("sigma2", self.sigma2, 0))
+        object.__setattr__(self, "alpha", _per_spike("alpha", self.alpha, -math.inf))
+        object.__setattr__(self, "tau2", _number("tau2", self.tau2, 0))
+        if len(self.variances) != len(self.exponents):
+            raise InputError(f"sigma2 has {len(self.variances)} entries, but alpha has {len(self.exponents)}")
+        if not is_traced(self.sigma2, self.alpha):
+            spikes = list(zip(self.exponents, self.variances, strict=True))
+            if spikes != sorted(spikes, reverse=True):
+                raise InputError(f"spikes must be in descending order of (alpha, sigma2), not {brief(spikes)}")
+        if not isinstance(self.tail, Tail):
+            raise InputError(f"tail must be a tail such as hd.tails.Flat(), not {brief(self.tail)}")
+        for name, law in (("scores", self.scores), ("spike_scores", self.spike_law)):
+            if not isinstance(law, ScoreLaw):
+                raise InputError(f"{name} must be a law such as hd.scores.Gaussian(), not {brief(law)}")
+        if math.isinf(self.scores.kurtosis) and not isinstance(self.scores, MultivariateT):
+            raise InputError(f"scores={self.scores} has no fourth moment, which the tail needs; df must be above 4")
+
+    @property
+    def m(self) -> int:
+        """The number of spikes."""
+        return max(len(value) if isinstance(value, tuple) else 1 for value in (self.sigma2, self.alpha))
+
+    @property
+    def variances(self) -> tuple[Any, ...]:
+        """σ_j² for each spike."""
+        return self.sigma2 if isinstance(self.sigma2, tuple) else (self.sigma2,) * self.m
+
+    @property
+    def exponents(self) -> tuple[Any, ...]:
+        """α_j for each spike."""
+        return self.alpha if isinstance(self.alpha, tuple) else (self.alpha,) * self.m
+
+    @property
+    def spike_law(self) -> ScoreLaw:
+        """The law of the spike rows."""
+        return self.scores if self.spike_scores is None else self.spike_scores
+
+    @property
+    def tail_factor(self) -> Any:
+        """What `spectrum` is multiplied by to give the tail's eigenvalues; τ² unless the tail is explicit."""
+        return self.tail.factor(self.tau2)
+
+    def check_n(self, n: Any, center: Any = False) -> int:
+        """n as an int, if the model can have that many observations."""
+        n = integer("n", n, 1, MAX_N)
+        if n < self.m:
+            raise InputError(f"n={n} is smaller than the {self.m} spikes")
+        if flag("center", center) and n == self.m:
+            raise InputError(f"center=True needs n above the number of spikes, but both are {n}")
+        return n
+
+    def check_d(self, d: Any) -> int:
+        """d as an int, if the model can have that dimension."""
+        d = integer("d", d, 1, MAX_D)
+        if d < self.m:
+            raise InputError(f"d={d} is smaller than the {self.m} spikes")
+        if not is_traced(self):
+            terms = [("sigma2*d**alpha", *spike) for spike in zip(self.variances, self.exponents, strict=True)]
+            for name, factor, power in [*terms, ("the tail's scale, tau2,", self.tail_factor, 0)]:
+                if factor and abs(math.log10(factor) + power * math.log10(d)) > _LOG10_RANGE:
+                    raise InputError(f"{name} must be within 1e-{_LOG10_RANGE} to 1e{_LOG10_RANGE} at d={d:.3g}")
+        return d
+
+    def spectrum(self, d: int) -> Spectrum:
+        """The tail in dimension d, before `tail_factor` is applied."""
+        return self.tail.spectrum(self.m, self.check_d(d))
+
+    def tail_sum(self, d: int, power: int = 1) -> float:
+        """Σ_{i>m} λ_i^power."""
+        return self.tail_factor**power * self.spectrum(d).total(power)
+
+    def eigenvalues(self, d: int, count: int | None = None) -> np.ndarray:
+        """λ_1, …, λ_count in dimension d; by default the m spikes."""
+        d = self.check_d(d)
+        count = self.m if count is None else integer("count", count, 1, d)
+        spikes = np.array(self.variances) * float(d) ** np.array(self.exponents)
+        return np.append(spikes, self.tail_factor * self.spectrum(d).values(np.arange(self.m, count)))[:count]
+
+
+def check_model(model: Any) -> SpikedModel:
+    """`model`, if it is one."""
+    if not isinstance(model, SpikedModel):
+        raise InputError(f"model must be a SpikedModel, not {brief(model)}")
+    return model
+
+
+def _flatten(model: SpikedModel) -> tuple[list[Any], tuple[Any, ...]]:
+    leaves = [(jax.tree_util.GetAttrKey(name), getattr(model, name)) for name in _NUMBERS]
+    return leaves, tuple(getattr(model, name) for name in _FORMS)
+
+
+def _unflatten(forms: tuple[Any, ...], numbers: Any) -> SpikedModel:
+    # JAX rebuilds pytrees around gradients, batches and placeholders, so the checks must not run.
+    model = object.__new__(SpikedModel)
+    vars(model).update(zip(_NUMBERS + _FORMS, (*numbers, *forms), strict=True))
+    return model
+
+
+jax.tree_util.register_pytree_with_keys(SpikedModel, _flatten, _unflatten)
