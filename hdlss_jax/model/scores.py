@@ -19,6 +19,7 @@ from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
 from hdlss_jax.kernels import bits, variates
 from hdlss_jax.kernels.bits import U32, Lanes
 from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.kernels.rows import WHOLE
 from hdlss_jax.kernels.variates import F32
 
 __all__ = [
@@ -62,6 +63,11 @@ class ScoreLaw(abc.ABC):
     def scale_rows(self) -> int | None:
         """How many consecutive rows share one random scale, if the law has one."""
         return None
+
+    @property
+    def scales_observations(self) -> bool:
+        """Whether one scale serves a whole observation, so that Lemma 1's limit is random."""
+        return self.scale_rows == WHOLE
 
     def scale(self, first: Array, second: Array) -> Array:
         """The shared scale, from two words."""
@@ -216,7 +222,7 @@ class MultivariateT(_ScaledGaussian):
 
     @property
     def scale_rows(self) -> int:
-        return MAX_D
+        return WHOLE
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hdlss_jax.model.tails import Flat, Tail
 
 _NUMBERS = ("sigma2", "alpha", "tau2")
 _FORMS = ("tail", "scores", "spike_scores")
-_LOG10_RANGE = 250
+_LOG10_RANGE = 120  # so that ratios of eigenvalues stay within float64
 
 
 def is_traced(*values: Any) -> bool:

@@ -1,0 +1,58 @@
+"""The data matrix behind a streamed replicate."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, flag, integer
+from hdlss_jax.engine.devices import compiled
+from hdlss_jax.engine.replicate import key, whole_numbers
+from hdlss_jax.engine.simulate import allocate, check_seed
+from hdlss_jax.kernels.bits import CHUNK, SEGMENT, STEPS
+from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.kernels.rows import observation_scales, segment_rows
+from hdlss_jax.model.scores import ScoreLaw
+from hdlss_jax.model.spiked import SpikedModel, check_model
+
+
+def _segment(static: tuple[ScoreLaw, int, int], keys: Array, segment: Array) -> Array:
+    law, n, steps = static
+    z, scales = segment_rows(law, keys, n, segment, steps), observation_scales(law, keys, n)
+    return z if scales is None else z * scales.T[:, :, None]
+
+
+def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray) -> None:
+    """Write the leading rows of Z into `out` (R, n, rows)."""
+    _, n, rows = out.shape
+    steps = next((size for size in (1, 8) if rows <= size * CHUNK), STEPS)
+    run = compiled(_segment, jax.default_backend())
+    for matrix, data in zip(out, keys, strict=True):
+        for first in range(0, rows, SEGMENT):
+            z = run((law, n, steps), data[None], first // SEGMENT)
+            matrix[:, first : first + SEGMENT] = np.asarray(z)[0, :, : rows - first]
+
+
+def draw(model: SpikedModel, *, n: int, d: float, seed: int, replicate: Any = 0, standardized: bool = False) -> np.ndarray:
+    """The (n, d) matrix behind one replicate of `simulate(..., method="stream")`, in float64.
+
+    Columns are in the population eigenbasis, so u_j is axis j. A range of replicates gives shape
+    (R, n, d), and `standardized=True` gives the scores Z. A larger n or d contains the smaller Z.
+
+    >>> from hdlss_jax import SpikedModel
+    >>> draw(SpikedModel(), n=3, d=100, seed=0, replicate=range(2)).shape
+    (2, 3, 100)
+    """
+    n, size = integer("n", n, 1, MAX_N), integer("d", check_model(model).check_d(d), 1, MAX_STREAMED_D)
+    model.spectrum(size)  # an explicit tail must match d
+    shape = (len(replicate),) if isinstance(replicate, range) else whole_numbers("replicate", replicate).shape
+    x = allocate(jax.ShapeDtypeStruct((*shape, n, size), float), "lower n or d, or use hd.simulate, which never holds X")
+    keys = np.asarray(jax.random.key_data(key(check_seed(seed), replicate))).reshape(-1, 2)
+    with double_precision():
+        _fill(x.reshape(-1, n, size), model.scores, keys)
+        if model.spike_law != model.scores:
+            _fill(x.reshape(-1, n, size)[:, :, : model.m], model.spike_law, keys)
+    if not flag("standardized", standardized):
+        x *= np.sqrt(model.eigenvalues(size, size))
+    return x

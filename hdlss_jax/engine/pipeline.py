@@ -1,0 +1,149 @@
+"""A batch of replicates, as pure functions: draw W, get T, decompose, measure.
+
+Arguments and results have replicates on the first axis; within, they are on the last.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hdlss_jax._checks import InputError, brief
+from hdlss_jax.engine.fields import Sample, Statistic
+from hdlss_jax.engine.plan import Constants, Layout
+from hdlss_jax.kernels import dual, reduction
+from hdlss_jax.kernels.angles import measure
+from hdlss_jax.kernels.dual import Components, Dual
+from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
+from hdlss_jax.kernels.wishart import band_factor, wishart_sum
+from hdlss_jax.model.spiked import SpikedModel
+
+TRUTH = "truth"
+STATISTICS = "statistics"
+
+
+class Parameters(NamedTuple):
+    """The model's numbers, for each replicate or (with a first axis of length 1) for all."""
+
+    sigma2: Any
+    alpha: Any
+    tau2: Any
+    tail_factor: Any
+
+
+def parameters(model: SpikedModel, xp: Any = np) -> Parameters:
+    """A model's numbers as float64 arrays of the module `xp`."""
+    numbers = list(model.variances), list(model.exponents), model.tau2, model.tail_factor
+    return Parameters(*(xp.asarray(value, np.float64)[None] for value in numbers))
+
+
+class Noise(NamedTuple):
+    """All that is random in a batch, at σ² = τ² = 1. Replicates are on the last axis."""
+
+    spikes: Array  # (m, n, R) of Z
+    extra: Array  # (q − m, n, R) of X
+    gram: Array | None = None
+    dominant: Array | None = None
+    factor: Array | None = None
+
+
+def _rows(law: Law, keys: Array, n: int, rows: Any) -> Array:
+    if not len(rows):
+        return jnp.zeros((0, n, len(keys)))
+    z, scales = pick_rows(law, keys, n, rows).astype(jnp.float64), observation_scales(law, keys, n)
+    return z if scales is None else z * scales
+
+
+def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Noise:
+    """The random part of each replicate. `streamed` (R, n, n) is the sum over the plan's pieces."""
+    n, m, q, law = layout.n, layout.m, layout.q, layout.law
+    spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
+    if layout.route == "limit":
+        spread = jnp.ones((n, len(keys))) if scales is None else scales**2
+        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n)[:, :, None] * spread)
+    extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
+    if layout.route == "banded":
+        factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
+        return Noise(spikes, extra, factor=factor * jnp.sqrt(constants.block_scales[0]))
+    gram = jnp.zeros((len(keys), n, n)) if streamed is None else streamed
+    if layout.route == "wishart":
+        gram += wishart_sum(keys, n, jnp.asarray(constants.block_scales), jnp.asarray(constants.block_dfs))
+    gram = jnp.moveaxis(gram, 0, -1)
+    dominant = _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
+    return Noise(spikes, extra, gram if scales is None else gram * scales[:, None] * scales, dominant if len(dominant) else None)
+
+
+def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
+    m, k = layout.m, max(layout.k, layout.m)
+    if parts.factor is not None:
+        rows = reduction.drop_mean(parts.rows) if layout.center else parts.rows
+        return dual.components(parts._replace(rows=reduction.triangle(rows)), k, m, False)
+    level = dual.whole_gram(parts)[0, 0]
+    parts = dual.centred(parts) if layout.center else parts
+    if layout.route == "limit" and not vectors and not layout.law.scales_observations:
+        found = dual.spherical_components(parts.rows[:m], level, k)
+        return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
+    found = dual.components(parts, k, m, vectors)
+    return found._replace(vectors=reduction.restore_mean(found.vectors)) if vectors and layout.center else found
+
+
+def _evaluate(name: str, function: Any, sample: Sample) -> Array:
+    value = function(sample) if callable(function) else function
+    try:
+        return jnp.asarray(value, jnp.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"statistics[{name!r}] must give a number or an array, not {brief(value)}") from None
+
+
+def _statistics(statistics: dict[str, Statistic], sample: Sample) -> dict[str, Any]:
+    values = {name: _evaluate(name, s.fn, sample) for name, s in statistics.items()}
+    truths = {name: _evaluate(name, s.truth, sample) for name, s in statistics.items() if s.truth is not None}
+    for name, statistic in statistics.items():
+        shape = values[name].shape
+        if statistic.interval and shape[-1:] != (2,):
+            raise InputError(f"statistics[{name!r}] is an interval, so its last axis must be (lower, upper), not {shape}")
+        shape = shape[: len(shape) - statistic.interval]
+        if name in truths:
+            if truths[name].shape not in ((), shape):
+                raise InputError(f"statistics[{name!r}] has shape {shape}, but its truth has shape {truths[name].shape}")
+            truths[name] = jnp.broadcast_to(truths[name], shape)
+    return {STATISTICS: values, TRUTH: truths}
+
+
+def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: Parameters) -> dict[str, Any]:
+    """Every field that the layout asks for; and statistics and their truths, if it has any."""
+    count, d = noise.spikes.shape[-1], constants.d
+    spikes = (numbers.sigma2 * d**numbers.alpha).T
+    # Work in units of the tail's factor, so that no τ² overflows a square.
+    unit = lax.stop_gradient(jnp.where(numbers.tail_factor == 0, 1, jnp.abs(numbers.tail_factor)))
+    size = jnp.sqrt(numbers.tail_factor / unit)
+    parts = Dual(
+        rows=jnp.concatenate([noise.spikes * jnp.sqrt(spikes / unit)[:, None], noise.extra * size]),
+        gram=None if noise.gram is None else noise.gram * size**2,
+        dominant=None if noise.dominant is None else noise.dominant * size,
+        factor=None if noise.factor is None else noise.factor * size,
+    )
+    found = _components(layout, parts, "scores" in layout.keep or bool(layout.statistics))
+    fields = measure(found._replace(values=found.values * unit), layout.n, layout.k)
+    plain = [name for name in fields if name != "scores"]
+    if layout.keep or layout.statistics:
+        tail = dual.whole_gram(parts) + dual.row_gram(parts.rows[layout.m :])
+        whole = tail + dual.row_gram(parts.rows[: layout.m])
+        for axis in (0, 1) if layout.center else ():
+            whole -= whole.mean(axis, keepdims=True)
+        fields |= {"dual": whole * (unit / d), "tail_gram": tail * (unit / d), "spike_scores": noise.spikes.swapaxes(0, 1)}
+    fields = {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
+    result: dict[str, Any] = {name: fields[name] for name in (*plain, *layout.keep)}
+    if not layout.statistics:
+        return result
+
+    def one(fields: dict[str, Array], numbers: Parameters, spikes: Array) -> dict[str, Any]:
+        leading = jnp.concatenate([spikes, numbers.tail_factor * constants.extra_values])
+        setting = {"sigma2": numbers.sigma2, "alpha": numbers.alpha, "tau2": numbers.tau2, "population_eigenvalues": leading}
+        tail_sum = numbers.tail_factor * constants.tail_sum
+        return _statistics(dict(layout.statistics), Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum))
+
+    each = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), (numbers, spikes.T))
+    return result | jax.vmap(one)(fields, *each)

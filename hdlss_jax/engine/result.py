@@ -1,0 +1,115 @@
+"""The result of `simulate`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hdlss_jax._checks import real
+from hdlss_jax.engine import errors
+from hdlss_jax.engine.fields import FIELDS, Fields
+from hdlss_jax.model.spiked import SpikedModel
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+QUANTILES = (0.05, 0.5, 0.95)
+
+
+def _columns(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each entry of each array, named as it is indexed in one replicate: `inner_products[0,1]`."""
+    for name, values in arrays.items():
+        for index in np.ndindex(values.shape[1:]):
+            yield f"{name}[{','.join(map(str, index))}]" if index else name, values[(slice(None), *index)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result(Fields):
+    """The fields of R replicates, as float64 NumPy arrays with replicates first, and how they were made.
+
+    Attributes:
+        statistics, truth: each `Statistic`'s values and targets, by name.
+        method: "stream", "exact" or "binned".
+        route: how T was got: "stream", "banded" or "wishart".
+        error_bound: the error in the skewness of T's diagonal; 0 unless the method is "binned".
+        versions: of this package, its random stream, JAX and NumPy.
+    """
+
+    statistics: dict[str, np.ndarray]
+    truth: dict[str, np.ndarray]
+    model: SpikedModel
+    n: int
+    d: int
+    center: bool
+    seed: int
+    method: str
+    route: str
+    error_bound: float
+    device: str
+    kernel: str
+    versions: dict[str, str]
+    _limit: Callable[[], Fields]
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def replicates(self) -> int:
+        """R."""
+        return len(self.eigenvalues)
+
+    @functools.cached_property
+    def limit(self) -> Fields:
+        """The fields from the same spike scores, with T replaced by Lemma 1's limit. Computed on first use."""
+        return self._limit()
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """One row for each replicate, and a column for each entry of each field, limit and statistic."""
+        import pandas as pd
+
+        arrays = {name: getattr(self, name) for name in FIELDS} | self.statistics
+        arrays |= {f"limit_{name}": getattr(self.limit, name) for name in FIELDS}
+        return pd.DataFrame(dict(_columns(arrays))).rename_axis("replicate")
+
+    def _leading(self, fields: Fields) -> dict[str, np.ndarray]:
+        """The spike components and the first noise eigenvalue. With one spike, all the angles are one."""
+        m = self.model.m
+        arrays = {"eigenvalues": fields.eigenvalues[:, : m + 1], "angles": fields.angles[:, :m]}
+        if m > 1:
+            arrays |= {"subspace_angles": fields.subspace_angles[:, :m]} | {name: getattr(fields, name) for name in FIELDS[4:]}
+        return arrays
+
+    def summary_rows(self, quantiles: Sequence[float] = QUANTILES) -> list[dict[str, Any]]:
+        """The rows of `summary`, as dictionaries."""
+        measures: dict[str, Any] = {"mean": errors.mean}
+        for p in quantiles:
+            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(errors.quantile, p=p)
+        limits = dict(_columns(self._leading(self.limit)))
+        rows = []
+        for field, values in _columns(self._leading(self) | self.statistics):
+            for name, measure in measures.items():
+                numbers = (*measure(values), *(measure(limits[field]) if field in limits else (np.nan, np.nan)))
+                rows.append({"field": field, "measure": name} | dict(zip(("value", "se", "limit", "limit_se"), map(float, numbers), strict=True)))
+        return rows
+
+    def summary(self, quantiles: Sequence[float] = QUANTILES) -> "pd.DataFrame":
+        """Means and quantiles of the leading fields with Monte Carlo standard errors, beside the limit."""
+        import pandas as pd
+
+        return pd.DataFrame(self.summary_rows(quantiles)).set_index(["field", "measure"])
+
+    @property
+    def headline(self) -> str:
+        """What was run, in one line."""
+        setting = f"n={self.n}, d={self.d:.12g}{', centred' * self.center}, seed={self.seed}"
+        return f"{self.replicates:,} replicate{'s' * (self.replicates > 1)} at {setting}: method {self.method} on {self.device}"
+
+    def __repr__(self) -> str:
+        lines = [self.headline, repr(self.model)]
+        shown = {name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")}
+        for field, values in _columns({name: values[:, :4] for name, values in shown.items()}):
+            value, error = errors.mean(values)
+            lines.append(f"  {field:15} mean {value:<12.6g} ± {error:.2g}")
+        return "\n".join(lines)

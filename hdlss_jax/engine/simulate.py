@@ -1,0 +1,152 @@
+"""Many replicates of one model at one n and d."""
+
+import contextlib
+import functools
+import math
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from hdlss_jax._checks import InputError, integer
+from hdlss_jax._version import __version__
+from hdlss_jax.engine.driver import Cell, Driver
+from hdlss_jax.engine.fields import Fields, Statistic
+from hdlss_jax.engine.pipeline import STATISTICS, TRUTH, parameters
+from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan, obstacle
+from hdlss_jax.engine.progress import show_progress
+from hdlss_jax.engine.result import Result
+from hdlss_jax.kernels.bits import STREAM_VERSION
+from hdlss_jax.model.spiked import SpikedModel, is_traced
+
+
+def versions() -> dict[str, str]:
+    """The versions that a result depends on."""
+    return {"hdlss_jax": __version__, "random_stream": str(STREAM_VERSION), "jax": jax.__version__, "numpy": np.__version__}
+
+
+def check_seed(seed: Any) -> int:
+    """A seed as an int."""
+    return integer("seed", seed, 0, 2**64 - 1)
+
+
+def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
+    """Empty float64 arrays for a pytree of shapes, unless `copies` of them would not fit in memory."""
+    size = 8 * copies * sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62
+    with contextlib.suppress(MemoryError):
+        if size < 0.8 * memory:
+            return jax.tree.map(lambda leaf: np.empty(leaf.shape), shapes)
+    raise InputError(f"the result needs {size / 2**30:,.1f} GiB, more than memory holds: {remedy}")
+
+
+def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
+    """What to tell a user whose streamed job will take hours."""
+    spectrum = model.spectrum(plan.d)
+    if plan.method != "stream" or obstacle(model, spectrum, "binned"):
+        return None
+    method = "binned" if obstacle(model, spectrum, "exact") else "exact"
+    return f"Streaming will take hours; method '{method}' can serve this model far sooner."
+
+
+def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any) -> Any:
+    driver = Driver([Cell(plan, parameters(model))], seed, **options)
+    remedy = f"lower replicates={replicates}, components or keep, or write it to disk with hd.study(out=...)"
+    layout = plan.layout
+    copies = 1 if layout.route == "limit" else 2  # room for the limit too
+    allocate(jax.ShapeDtypeStruct((replicates, layout.k, layout.q + 2), float), remedy, copies)  # refuse before tracing
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
+    fields = allocate(shapes, remedy, copies)
+    arrays = jax.tree.leaves(fields)
+    with (
+        show_progress(replicates, "Simulating", progress, binning_advice(model, plan)) as advance,
+        contextlib.closing(driver.run(range(replicates), advance)) as batches,
+    ):
+        for done, (values,) in batches:
+            for array, value in zip(arrays, jax.tree.leaves(values), strict=True):
+                array[done.start : done.stop] = value
+    return fields, driver
+
+
+def _limit(model: SpikedModel, plan: Plan, replicates: int, seed: int, **options: Any) -> Fields:
+    return Fields(**_collect(model, plan, replicates, seed, False, **options)[0])
+
+
+def simulate(
+    model: SpikedModel,
+    *,
+    n: int,
+    d: float,
+    replicates: float = 1000,
+    seed: int | None = None,
+    method: str = "auto",
+    center: bool = False,
+    components: int | None = None,
+    directions: int | None = None,
+    keep: Iterable[str] = (),
+    statistics: Mapping[str, Statistic] | None = None,
+    tolerance: float = TOLERANCE,
+    device: Any = None,
+    kernel: str = "auto",
+    threads: int | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """PCA of many data sets of n observations in dimension d, drawn from a model.
+
+    Args:
+        model: the population.
+        n: observations in each data set, up to 2,048.
+        d: the dimension, up to 1e18, or 1e13 when streamed.
+        replicates: how many data sets.
+        seed: from 0 to 2⁶⁴ − 1. If None, one is drawn, and the result records it.
+        method: "stream", "exact", "binned", or "auto" for "exact" where it serves and else "stream".
+        center: whether to subtract the sample mean. The divisor stays n.
+        components: k; by default all that are not null. Fewer are faster.
+        directions: q, how many population directions û is compared with; by default the m spikes.
+        keep: any of "dual", "tail_gram", "spike_scores" and "scores".
+        statistics: functions of one replicate, by name.
+        tolerance: for "binned", the largest error in the skewness of T's diagonal.
+        device: a JAX device, or a name such as "cpu", "gpu" or "gpu:1". By default the GPUs, or else the CPU.
+        kernel: "auto", "xla" or "fused".
+        threads: how many tasks run at once; by default one for each core.
+        batch_size: how many replicates are decomposed at once; by default chosen for the device.
+        progress: whether to show a progress bar; by default on a terminal only.
+
+    >>> from hdlss_jax import SpikedModel
+    >>> simulate(SpikedModel(sigma2=4), n=10, d=1e6, replicates=100, seed=0).angles.shape
+    (100, 1)
+    """
+    if is_traced(model):
+        raise InputError("model holds traced values; under jit, vmap or grad, use hd.replicate")
+    plan = make_plan(
+        model, n=n, d=d, method=method, center=center, components=components, directions=directions,
+        keep=keep, statistics=statistics, tolerance=tolerance,
+    )  # fmt: skip
+    count = integer("replicates", replicates)
+    seed = secrets.randbits(32) if seed is None else check_seed(seed)
+    options = {"threads": threads, "batch_size": batch_size}
+    fields, driver = _collect(model, plan, count, seed, progress, device=device, kernel=kernel, **options)
+    first = driver.devices[0]
+    # By name, so that the result can be pickled. The default device needs none.
+    named = f"{first.platform}:{jax.local_devices(backend=first.platform).index(first)}" if device is not None else None
+    return Result(
+        statistics=fields.pop(STATISTICS, {}),
+        truth=fields.pop(TRUTH, {}),
+        **fields,
+        model=model,
+        n=plan.layout.n,
+        d=plan.d,
+        center=plan.layout.center,
+        seed=seed,
+        method=plan.method,
+        route=plan.layout.route,
+        error_bound=plan.error_bound,
+        device=first.device_kind,
+        kernel=driver.kernel,
+        versions=versions(),
+        _limit=functools.partial(_limit, model, plan.limit, count, seed, device=named, **options),
+    )

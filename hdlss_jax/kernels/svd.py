@@ -1,0 +1,131 @@
+"""Singular values that keep their relative accuracy when rows differ greatly in size.
+
+Replicates are on the last axis, here and in the other solvers.
+"""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+EPS = float(np.finfo(float).eps)
+_JACOBI_ROWS = 4  # beyond this LAPACK is faster
+_MILD = 1e3  # divide and conquer is fast, but it loses the small values of a graded matrix
+
+Factors = tuple[Array, Array, Array]
+
+
+def divide(a: Array | float, b: Array) -> Array:
+    """a/b, or 0 where b is 0."""
+    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
+
+def root(x: Array) -> Array:
+    """√x, or 0 with a zero derivative where x ≤ 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def total(x: Array, axis: int = 0) -> Array:
+    """The sum over an axis. XLA fuses a few additions with their neighbours, but not a reduction."""
+    if not 0 < x.shape[axis] <= 8:
+        return x.sum(axis)
+    parts = jnp.unstack(x, axis=axis)
+    return sum(parts[1:], parts[0])
+
+
+def norm(x: Array, axis: int = 0) -> Array:
+    """The Euclidean norm over an axis."""
+    return root(total(x * x, axis))
+
+
+def _jacobi(rows: Array) -> Factors:
+    """Hestenes' method: rotate pairs of rows until all are orthogonal."""
+    count, length, replicates = rows.shape
+    pairs = list(itertools.combinations(range(count), 2))
+
+    def dot(x: Array, y: Array) -> Array:
+        return total(x[:length] * y[:length])
+
+    def sweep(state: tuple[Array, Array, list[Array]]) -> tuple[Array, Array, list[Array]]:
+        sweeps, _, work = state
+        skew = jnp.zeros(replicates)
+        for i, j in pairs:
+            a, b, g = dot(work[i], work[i]), dot(work[j], work[j]), dot(work[i], work[j])
+            skew = jnp.maximum(skew, divide(g, a) * divide(g, b))
+            h, g = divide(a - b, a + b), divide(2 * g, a + b)
+            tangent = divide(g, jnp.abs(h) + jnp.sqrt(h * h + g * g))
+            cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+            # The larger row goes first, so the rows end in order.
+            c, s = jnp.where(h < 0, tangent * cosine, cosine), jnp.where(h < 0, cosine, tangent * cosine)
+            work[i], work[j] = c * work[i] + s * work[j], c * work[j] - s * work[i]
+        return sweeps + 1, skew.max(), work
+
+    identity = jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))
+    work = list(jnp.concatenate([rows, identity], 1))
+    if pairs:  # a sweep squares the skew, so the one that finds it below 1e-16 finishes the job
+        start = jnp.int64(0), jnp.float64(1), work
+        work = lax.while_loop(lambda state: (state[0] < 12) & (state[1] > 1e-16), sweep, start)[2]
+    done = jnp.stack(work)
+    values = norm(done[:, :length], 1)
+    return done[:, length:], values, divide(done[:, :length], values[:, None])
+
+
+def _lapack(rows: Array) -> Factors:
+    matrices = jnp.moveaxis(rows, -1, 0)
+    sizes = norm(matrices, 2)
+    order = jnp.argsort(-sizes, 1)  # Householder's method is stable row by row if large rows come first
+    ordered = jnp.take_along_axis(matrices, order[:, :, None], 1)
+
+    def iterate(a: Array) -> Factors:
+        return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR))
+
+    if min(rows.shape[:2]) <= 64:
+        u, values, vt = iterate(ordered)
+    else:
+        mild = jnp.all((sizes == 0) | (sizes * _MILD > sizes.max(1, keepdims=True)))
+        u, values, vt = lax.cond(mild, lambda a: tuple(lax.linalg.svd(a, full_matrices=False)), iterate, ordered)
+    u = jnp.take_along_axis(u, jnp.argsort(order, 1)[:, :, None], 1)
+    return u.transpose(2, 1, 0), values.T, jnp.moveaxis(vt, 0, -1)
+
+
+@jax.custom_jvp
+def svd(rows: Array) -> Factors:
+    """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R)."""
+    return _jacobi(rows) if len(rows) <= min(_JACOBI_ROWS, rows.shape[1]) else _lapack(rows)
+
+
+@svd.defjvp
+def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
+    """The usual rule, but 0 where tied or null values leave it undefined: JAX's NaN would spread."""
+    left, values, right = svd(*primals)
+    across = jnp.einsum("pnr,inr->ipr", tangents[0], right)
+    down = jnp.einsum("pnr,ipr->inr", tangents[0], left)
+    mixed = jnp.einsum("ipr,jpr->ijr", across, left)
+    s, t, flipped = values[:, None], values[None], mixed.swapaxes(0, 1)
+    gaps, inverse = divide(1, (s - t) * (s + t)), divide(1, values)[:, None]
+
+    def slope(moved: Array, a: Array, b: Array, basis: Array) -> Array:
+        within = jnp.einsum("ijr,jpr->ipr", (a * s + b * t) * gaps, basis)
+        if basis.shape[1] == len(values):
+            return within
+        return within + (moved - jnp.einsum("ijr,jpr->ipr", a, basis)) * inverse
+
+    slopes = slope(across, mixed, flipped, left), jnp.einsum("iir->ir", mixed), slope(down, flipped, mixed, right)
+    return (left, values, right), slopes
+
+
+@jax.custom_jvp
+def gram_root(gram: Array) -> Array:
+    """Rows F, of shape (n, n, R), with F′F = gram. The matrix may be singular."""
+    values, vectors = jnp.linalg.eigh(jnp.moveaxis(gram, -1, 0))
+    values = jnp.where(values < 4 * EPS * len(gram) ** 0.5 * values[:, -1:], 0, values)
+    return (vectors * jnp.sqrt(values)[:, None]).transpose(2, 1, 0)
+
+
+@gram_root.defjvp
+def _gram_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Any dF with F′dF + dF′F = dT serves, and this one needs no gaps between the eigenvalues."""
+    rows = gram_root(*primals)
+    return rows, jnp.einsum("inr,nkr->ikr", rows * divide(0.5, total(rows * rows, 1))[:, None], tangents[0])

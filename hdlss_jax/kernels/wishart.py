@@ -1,0 +1,44 @@
+"""Gaussian tails in time free of d: Bartlett's factor of a Wishart matrix, and its banded form."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from hdlss_jax.kernels import bits, variates
+from hdlss_jax.kernels.bits import U32, Use
+from hdlss_jax.kernels.chi_square import chi_square
+from hdlss_jax.kernels.stream import outer
+
+
+def _normal_pairs(key: bits.Key, index: Array, slot: Array, block: Array) -> tuple[Array, Array]:
+    return variates.normal_pair(*bits.threefry(key, block, bits.counter(Use.FACTOR, index, slot)))
+
+
+def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
+    """Σ_b scales[b]·Wishart_n(dfs[b]), of shape (R, n, n). Each df is whole or above n − 1; zeros pad the end."""
+    row, column = bits.iota(n, 1), bits.iota(n)
+
+    def add(block: Array, total: Array) -> Array:
+        df = dfs[block] - column
+        diagonal = jnp.sqrt(chi_square(bits.key_words(keys, 1), df, column, block.astype(U32)))
+        # The lower triangle takes one normal of each pair above the middle row, and the other below it.
+        half = (n + 1) // 2
+        top, bottom = _normal_pairs(bits.key_words(keys, 2), row[:half], column, block.astype(U32))
+        normals = jnp.concatenate([top, bottom[:, : n - half]], 1).astype(jnp.float64)
+        factor = jnp.where((row > column) & (df > 0), normals, jnp.where(row == column, diagonal[:, None], 0))
+        return total + scales[block] * outer(factor)
+
+    return lax.fori_loop(0, jnp.sum(dfs > 0), add, jnp.zeros((len(keys), n, n)))
+
+
+def band_factor(keys: Array, n: int, width: int, df: Array) -> Array:
+    """F of shape (n, width + 1, R), whose row j holds columns j…j+width of a banded n×n factor.
+
+    F′F has the law of Wishart_n(df) after a rotation that leaves the first `width` axes alone.
+    """
+    key, row = bits.key_words(keys), bits.iota(n, 1)
+    j = jnp.arange(n)[:, None]
+    dfs = jnp.stack([df - j, n - width - j + 0.0 * df])
+    ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))
+    middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][: width - 1]
+    columns = [ends[0], *(z * (j + i < n) for i, z in enumerate(middle, 1)), ends[1]]
+    return jnp.stack(columns, 1) * (j < df)[:, None]
