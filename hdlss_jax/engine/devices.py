@@ -57,6 +57,6 @@ def compiled(function: Callable[..., Any], platform: str) -> Any:
         "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
         "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
         "xla_cpu_multi_thread_eigen": False,  # the driver's threads already fill the cores
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",  # the second drops `bits.once`
     }
     return jax.jit(function, static_argnums=0, compiler_options=options if platform == "cpu" else None)

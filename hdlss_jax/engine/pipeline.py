@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax._checks import InputError, brief
-from hdlss_jax.engine.fields import Sample, Statistic
+from hdlss_jax.engine.fields import FIELDS, Sample, Statistic
 from hdlss_jax.engine.plan import Constants, Layout
 from hdlss_jax.kernels import dual, reduction
 from hdlss_jax.kernels.angles import measure
@@ -40,7 +40,7 @@ def parameters(model: SpikedModel, xp: Any = np) -> Parameters:
 
 
 class Noise(NamedTuple):
-    """All that is random in a batch, at σ² = τ² = 1. Replicates are on the last axis."""
+    """All that is random in a batch, at σ² = τ² = 1. See `Dual` for the last three."""
 
     spikes: Array  # (m, n, R) of Z
     extra: Array  # (q − m, n, R) of X
@@ -62,7 +62,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
     if layout.route == "limit":
         spread = jnp.ones((n, len(keys))) if scales is None else scales**2
-        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n)[:, :, None] * spread)
+        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None])
     extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
         factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
@@ -70,23 +70,24 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     gram = jnp.zeros((len(keys), n, n)) if streamed is None else streamed
     if layout.route == "wishart":
         gram += wishart_sum(keys, n, jnp.asarray(constants.block_scales), jnp.asarray(constants.block_dfs))
-    gram = jnp.moveaxis(gram, 0, -1)
+    if scales is not None:
+        gram *= scales.T[:, None] * scales.T[:, :, None]
     dominant = _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
-    return Noise(spikes, extra, gram if scales is None else gram * scales[:, None] * scales, dominant if len(dominant) else None)
+    return Noise(spikes, extra, gram, dominant if len(dominant) else None)
 
 
 def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
     m, k = layout.m, max(layout.k, layout.m)
-    if parts.factor is not None:
-        rows = reduction.drop_mean(parts.rows) if layout.center else parts.rows
-        return dual.components(parts._replace(rows=reduction.triangle(rows)), k, m, False)
-    level = dual.whole_gram(parts)[0, 0]
+    spherical = layout.route == "limit" and not vectors and not layout.law.scales_observations
+    level = dual.whole_gram(parts)[:, 0, 0] if spherical else None
     parts = dual.centred(parts) if layout.center else parts
-    if layout.route == "limit" and not vectors and not layout.law.scales_observations:
+    if level is not None:
         found = dual.spherical_components(parts.rows[:m], level, k)
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
+    if parts.factor is not None:
+        parts = parts._replace(rows=reduction.triangle(parts.rows))
     found = dual.components(parts, k, m, vectors)
-    return found._replace(vectors=reduction.restore_mean(found.vectors)) if vectors and layout.center else found
+    return found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
 
 
 def _evaluate(name: str, function: Any, sample: Sample) -> Array:
@@ -121,21 +122,21 @@ def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: 
     size = jnp.sqrt(numbers.tail_factor / unit)
     parts = Dual(
         rows=jnp.concatenate([noise.spikes * jnp.sqrt(spikes / unit)[:, None], noise.extra * size]),
-        gram=None if noise.gram is None else noise.gram * size**2,
+        gram=None if noise.gram is None else noise.gram * size[:, None, None] ** 2,
         dominant=None if noise.dominant is None else noise.dominant * size,
         factor=None if noise.factor is None else noise.factor * size,
     )
     found = _components(layout, parts, "scores" in layout.keep or bool(layout.statistics))
     fields = measure(found._replace(values=found.values * unit), layout.n, layout.k)
-    plain = [name for name in fields if name != "scores"]
+    fields["spike_scores"] = noise.spikes.swapaxes(0, 1)
+    fields = {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
     if layout.keep or layout.statistics:
         tail = dual.whole_gram(parts) + dual.row_gram(parts.rows[layout.m :])
         whole = tail + dual.row_gram(parts.rows[: layout.m])
-        for axis in (0, 1) if layout.center else ():
+        for axis in (1, 2) if layout.center else ():
             whole -= whole.mean(axis, keepdims=True)
-        fields |= {"dual": whole * (unit / d), "tail_gram": tail * (unit / d), "spike_scores": noise.spikes.swapaxes(0, 1)}
-    fields = {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
-    result: dict[str, Any] = {name: fields[name] for name in (*plain, *layout.keep)}
+        fields |= {"dual": whole * (unit / d)[:, None, None], "tail_gram": tail * (unit / d)[:, None, None]}
+    result: dict[str, Any] = {name: fields[name] for name in FIELDS + layout.keep}
     if not layout.statistics:
         return result
 

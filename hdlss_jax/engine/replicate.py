@@ -73,13 +73,16 @@ def _streamed(plan: Plan, keys: Array) -> Array:
     return lax.scan(add, jnp.zeros((len(keys), kernel.n, kernel.n)), pieces)[0]
 
 
+def _move_replicates(noise: Noise, source: int, destination: int) -> Noise:
+    return jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), noise._replace(gram=None))._replace(gram=noise.gram)
+
+
 def _noise(plan: Plan, keys: Array) -> Noise:
-    noise = draw_noise(plan.layout, plan.constants, keys, _streamed(plan, keys) if plan.pieces else None)
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), noise)
+    return _move_replicates(draw_noise(plan.layout, plan.constants, keys, _streamed(plan, keys) if plan.pieces else None), -1, 0)
 
 
 def _fields(plan: Plan, noise: Noise, numbers: Parameters) -> dict[str, Any]:
-    return compute_fields(plan.layout, plan.constants, jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), noise), numbers)
+    return compute_fields(plan.layout, plan.constants, _move_replicates(noise, 0, -1), numbers)
 
 
 def replicate(

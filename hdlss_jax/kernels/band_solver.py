@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from hdlss_jax.kernels.svd import EPS, total
 
-_ISOLATION = 1e-3  # bisection stops at this ratio of an interval's width to its gap
+_ISOLATION = 0.05  # bisection stops at this ratio of an interval's width to its gap
 _ANGLE = 1e-10  # the error that is accepted in an eigenvector
 _MAX_BISECTIONS, _MAX_SOLVES = 64, 8
 

@@ -74,14 +74,19 @@ def replicate_keys(seed: tuple[Any, Any], replicates: Any) -> Key:
     return threefry(seed, *halves(replicates))
 
 
-def counter(use: Use, observation: Any, slot: Any, block: int = 0) -> Any:
-    """A counter's low word: 2 bits of use, 1 of block, 18 of slot and 11 of observation."""
-    return U32(use << 30 | block << 29) | slot << U32(11) | observation
+def once(x: Any) -> Any:
+    """x, computed once. XLA would otherwise repeat the work inside each loop that reads it."""
+    return lax.optimization_barrier(x)
+
+
+def hashed(key: Key, use: Use, observation: Any, slot: Any, number: Any, half: int = 0) -> Key:
+    """64 fresh bits. The counter holds `number`, then 2 bits of use, 1 of half, 18 of slot and 11 of observation."""
+    return once(threefry(key, number, U32(use << 30 | half << 29) | slot << U32(11) | observation))
 
 
 def seed_lanes(key: Key, use: Use, observation: Any, lane: Any, segment: Any) -> Lanes:
     """128 fresh bits for each lane. The arguments are uint32 and broadcast together."""
-    first, second = (threefry(key, segment, counter(use, observation, lane, block)) for block in (0, 1))
+    first, second = (hashed(key, use, observation, lane, segment, half) for half in (0, 1))
     return (*first, *second)
 
 

@@ -78,10 +78,10 @@ def gram(chunk_fn: Callable[[Array], Array], d: int, *, chunk: int = CHUNK) -> A
 def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> dict[str, Array]:
     k, center = static
     _, n, m = spikes.shape
-    rows, tail = spikes.astype(jnp.float64).T, jnp.moveaxis(tail.astype(jnp.float64), 0, -1)
-    size = lax.stop_gradient(jnp.abs(tail).max((0, 1)))
+    rows, tail = spikes.astype(jnp.float64).T, tail.astype(jnp.float64)
+    size = lax.stop_gradient(jnp.abs(tail).max((1, 2)))
     unit = jnp.where(size > 0, size, 1)
-    parts = dual.Dual(rows / jnp.sqrt(unit), tail / unit)
+    parts = dual.Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
     found = dual.components(dual.centred(parts) if center else parts, max(k, m), m, False)
     fields = measure(found._replace(values=found.values * unit), n, k)
     return {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}

@@ -1,56 +1,73 @@
-"""Rotations of the observation space that leave the spike rows triangular and the tail banded.
+"""Rotations of the observation space, and the band matrices that they lead to.
 
-A band of shape (n, width + 1, R) holds entry (j, j + l) of a symmetric matrix at [j, l].
+Rows are (p, n, R), with replicates last. Gram matrices are (R, n, n), as LAPACK takes them. A band
+of shape (n, width + 1, R) holds entry (j, j + l) of a symmetric matrix at [j, l].
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.svd import divide, root, total
 
 
-def _reflector(x: Array, pivot: Array | int) -> Array:
+def reflector(x: Array, pivot: Array | int = 0) -> Array:
     """h such that I − hh′ clears x (n, R) beyond `pivot` and leaves what is before it."""
     index = jnp.arange(len(x))[:, None]
     x = jnp.where(index >= pivot, x, 0)
     size = root(total(x * x))
     head = x[pivot]
-    return (x + (index == pivot) * jnp.where(head < 0, -size, size)) * root(divide(1, size * (size + jnp.abs(head))))
+    return once((x + (index == pivot) * jnp.where(head < 0, -size, size)) * once(root(divide(1, size * (size + jnp.abs(head))))))
 
 
-def _reflect(rows: Array, h: Array) -> Array:
+def reflect_rows(rows: Array, h: Array) -> Array:
+    """Each row times I − hh′."""
     return rows - total(rows * h, 1)[:, None] * h
+
+
+def reflect_gram(gram: Array, h: Array) -> Array:
+    """(I − hh′) gram (I − hh′)."""
+    h = once(h.T)
+    u = total(gram * h[:, None], 2)
+    w = once(u - 0.5 * total(u * h, 1)[:, None] * h)
+    return gram - w[:, :, None] * h[:, None] - h[:, :, None] * w[:, None]
+
+
+def mean_reflector(n: int) -> Array:
+    """The reflector that takes the mean to axis 0, so that the other axes are the n − 1 contrasts."""
+    return reflector(jnp.ones((n, 1)))
 
 
 def triangle(rows: Array) -> Array:
     """Rows (p, n, R) in the basis that makes them lower triangular: shape (p, p, R)."""
     p = len(rows)
-    rows = lax.fori_loop(0, p, lambda j, rows: _reflect(rows, _reflector(rows[j], j)), rows, unroll=p <= 4)
+    if p == 1:
+        return root(total(rows * rows, 1))[:, None]
+    rows = lax.fori_loop(0, p, lambda j, rows: reflect_rows(rows, reflector(rows[j], j)), rows)
     return rows[:, :p] * np.tri(p)[:, :, None]
 
 
-def to_band(rows: Array, gram: Array) -> tuple[Array, Array, Array]:
-    """Rows (p, n, R) and a Gram matrix (n, n, R) as a triangle, a band of width p, and the reflectors."""
-    p, n, _ = rows.shape
+class Tridiagonal(NamedTuple):
+    """Q′ gram Q as a band, where Q leaves axis 0 alone and is held as LAPACK's reflectors."""
 
-    def step(stack: Array, j: Array) -> tuple[Array, Array]:
-        h = _reflector(stack[j], j)
-        padded = jnp.pad(h, ((p, 0), (0, 0)))
-        u = total(stack * h, 1)
-        w = u - 0.5 * total(u[p:] * h) * padded
-        return stack - w[:, None] * h - padded[:, None] * w[p:], h
+    band: Array
+    reflectors: Array
+    scales: Array
 
-    stack, reflectors = lax.scan(step, jnp.concatenate([rows, gram]), jnp.arange(n - 1))
-    row = np.arange(n)[:, None]
-    column = row + np.arange(p + 1)
-    band = stack[p + row, np.minimum(column, n - 1)] * (column < n)[:, :, None]
-    return stack[:p, :p] * np.tri(p)[:, :, None], band, reflectors
+    def rotate(self, rows: Array, back: bool = False) -> Array:
+        """Rows (p, n, R) in the band's basis or, if `back`, out of it."""
+        columns = rows.T
+        turned = lax.linalg.ormqr(self.reflectors, self.scales, columns[:, 1:], transpose=not back)
+        return jnp.concatenate([columns[:, :1], turned], 1).T
 
 
-def from_band(vectors: Array, reflectors: Array) -> Array:
-    """Vectors (k, n, R) in the basis that `to_band` started from."""
-    return lax.scan(lambda vectors, h: (_reflect(vectors, h), None), vectors, reflectors, reverse=True)[0]
+def tridiagonalize(gram: Array) -> Tridiagonal:
+    """The tridiagonal form of symmetric matrices."""
+    packed, diagonal, off, scales = lax.linalg.tridiagonal(once(gram).mT)  # LAPACK reads by column: this needs no copy
+    return Tridiagonal(jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), packed[:, 1:, :-1], scales)
 
 
 def shifted(x: Array, by: int) -> Array:
@@ -65,9 +82,10 @@ def band_gram(factor: Array) -> Array:
 
 
 def band_rows(factor: Array) -> Array:
-    """The banded factor F written out, of shape (n, n, R)."""
+    """The banded factor F written out, as rows (n, n, R)."""
     n, size, _ = factor.shape
-    return sum(factor[:, i, None] * np.eye(n, k=i)[:, :, None] for i in range(size))
+    offset = np.arange(n) - np.arange(n)[:, None]
+    return factor[np.arange(n)[:, None], offset.clip(0, size - 1)] * ((offset >= 0) & (offset < size))[:, :, None]
 
 
 def band_times(band: Array, x: Array) -> Array:
@@ -76,17 +94,3 @@ def band_times(band: Array, x: Array) -> Array:
     for off in range(1, band.shape[1]):
         product += band[:, off, None] * shifted(x, off) + shifted(band[:, off, None] * x, -off)
     return product
-
-
-def _mean_reflector(n: int) -> np.ndarray:
-    return ((1 + n**0.5 * (np.arange(n) == 0)) / (n + n**0.5) ** 0.5)[:, None]
-
-
-def drop_mean(rows: Array) -> Array:
-    """Centred rows (p, n, R), in an orthonormal basis of the n − 1 contrasts."""
-    return _reflect(rows, jnp.asarray(_mean_reflector(rows.shape[1])))[:, 1:]
-
-
-def restore_mean(rows: Array) -> Array:
-    """Rows in the basis of `drop_mean`, as centred rows of n observations."""
-    return _reflect(jnp.pad(rows, ((0, 0), (1, 0), (0, 0))), jnp.asarray(_mean_reflector(rows.shape[1] + 1)))

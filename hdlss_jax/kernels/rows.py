@@ -29,7 +29,7 @@ class Law(Protocol):
 def block_scales(law: Law, key: Key, observation: Array, block: Array) -> Array:
     """The scale that an observation's rows share in the given blocks. The arguments broadcast."""
     high, low = bits.halves(block)
-    return law.scale(*bits.threefry(key, low, bits.counter(Use.SCALES, observation, high)))
+    return law.scale(*bits.hashed(key, Use.SCALES, observation, high, low))
 
 
 def observation_scales(law: Law, keys: Array, n: int) -> Array | None:
@@ -57,7 +57,7 @@ def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
     start = jnp.zeros(lanes[0].shape, jnp.float32), lanes
     z, _ = advance(jnp.uint32(0), start) if early else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
     size = _block_size(law)
-    return z if size is None else z * block_scales(law, key, observation, row // size)
+    return bits.once(z if size is None else z * block_scales(law, key, observation, row // size))
 
 
 def seed_segments(keys: Array, n: int, segments: Array, width: int = LANES) -> Lanes:
@@ -74,10 +74,12 @@ def next_chunk(law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array
     if block is None:
         return z, lanes
     first = segments * SEGMENT + step.astype(jnp.int64) * CHUNK
-    blocks = (first // block)[:, None, None] + jnp.arange(min(size, (size - 2) // block + 2))
+    count = (size - 2) // block + 2
+    blocks = (first // block)[:, None, None] + jnp.arange(count if count < 8 else -(-count // 32) * 32)  # whole vectors
     scales = block_scales(law, bits.key_words(keys, 3), bits.iota(z.shape[-2], 1), blocks)
     index = (first[:, None] % block + jnp.arange(size)) // block
-    return z * jnp.take_along_axis(scales, index[None, :, None], -1, mode="promise_in_bounds"), lanes
+    spread = bits.once(jnp.take_along_axis(bits.once(scales), index[None, :, None], -1, mode="promise_in_bounds"))
+    return z * spread, lanes
 
 
 def segment_rows(law: Law, keys: Array, n: int, segment: Array, steps: int) -> Array:

@@ -1,8 +1,10 @@
 """The tail's Gram matrix Σ λ_i Z_i Z_i′, summed chunk by chunk. Z is made, used and dropped."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,11 +22,30 @@ class Tiling(NamedTuple):
     rows: int  # how far into a segment the sum can reach: up to 256, or a multiple of 512
 
 
+def _strips(y: Array) -> list[Array]:
+    """y y′ over the last two axes, as strips of columns that start on the diagonal.
+
+    XLA has no symmetric product, and its CPU product is fastest in multiples of 32 columns.
+    """
+    n = y.shape[-2]
+    if n < 5:  # a matrix product is ten times slower than a sum at these sizes
+        return [jnp.sum(y[..., :, None, :] * y[..., None, :, :], -1)]
+    width = n if n <= 40 else 32 * -(-n // 128)
+    product = functools.partial(jnp.einsum, "...ik,...jk->...ij", precision=lax.Precision.HIGHEST)
+    return [product(y[..., j:, :], y[..., j : j + width, :]) for j in range(0, n, width)]
+
+
+def _symmetric(strips: list[Array]) -> Array:
+    if len(strips) == 1:
+        return strips[0]
+    n, batch = strips[0].shape[-2], [(0, 0)] * (strips[0].ndim - 2)
+    lower = jnp.concatenate([jnp.pad(s, [*batch, (n - s.shape[-2], 0), (0, 0)]) for s in strips], -1)
+    return jnp.where(np.tri(n, dtype=bool), lower, lower.mT)
+
+
 def outer(y: Array) -> Array:
     """y y′ over the last two axes, at the full precision of y's type."""
-    if y.shape[-2] < 5:  # XLA's matrix product is ten times slower than a sum at these sizes
-        return jnp.sum(y[..., :, None, :] * y[..., None, :, :], -1)
-    return jnp.einsum("...ik,...jk->...ij", y, y, precision=lax.Precision.HIGHEST)
+    return _symmetric(_strips(y))
 
 
 def _products(law: Law, keys: Array, n: int, segments: Array, roots: Array, first: Array, last: Array) -> Array:
@@ -32,15 +53,18 @@ def _products(law: Law, keys: Array, n: int, segments: Array, roots: Array, firs
     size = roots.shape[-1]
     lanes = seed_segments(keys, n, segments, min(size, LANES))
 
-    def add(step: Array, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
+    def add(step: Array, state: tuple[list[Array], Lanes]) -> tuple[list[Array], Lanes]:
         z, lanes = next_chunk(law, keys, segments, state[1], step, size)
-        return state[0] + outer(z.astype(roots.dtype) * roots[:, step, None]).astype(jnp.float64), lanes
+        strips = _strips(z.astype(roots.dtype) * roots[:, step, None])
+        return [total + strip for total, strip in zip(state[0], strips, strict=True)], lanes
 
-    total = jnp.zeros((len(keys), len(segments), n, n))
+    totals = [jnp.zeros(s.shape) for s in jax.eval_shape(_strips, lanes[0])]
     if roots.shape[1] == 1:
-        return add(jnp.uint32(0), (total, lanes))[0].sum(1)
-    lanes = lax.fori_loop(U32(0), first, lambda step, lanes: law.step(lanes, step)[1], lanes)
-    return lax.fori_loop(first, last, add, (total, lanes))[0].sum(1)
+        totals, _ = add(jnp.uint32(0), (totals, lanes))
+    else:
+        lanes = lax.fori_loop(U32(0), first, lambda step, lanes: law.step(lanes, step)[1], lanes)
+        totals, _ = lax.fori_loop(first, last, add, (totals, lanes))
+    return _symmetric([total.sum(1) for total in totals])
 
 
 def _agreements(keys: Array, n: int, segments: Array, inside: Array) -> Array:

@@ -118,9 +118,9 @@ def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Fa
 
 @jax.custom_jvp
 def gram_root(gram: Array) -> Array:
-    """Rows F, of shape (n, n, R), with F′F = gram. The matrix may be singular."""
-    values, vectors = jnp.linalg.eigh(jnp.moveaxis(gram, -1, 0))
-    values = jnp.where(values < 4 * EPS * len(gram) ** 0.5 * values[:, -1:], 0, values)
+    """Rows F, of shape (n, n, R), with F′F = gram (R, n, n). The matrix may be singular."""
+    values, vectors = jnp.linalg.eigh(gram)
+    values = jnp.where(values < 4 * EPS * gram.shape[-1] ** 0.5 * values[:, -1:], 0, values)
     return (vectors * jnp.sqrt(values)[:, None]).transpose(2, 1, 0)
 
 
@@ -128,4 +128,4 @@ def gram_root(gram: Array) -> Array:
 def _gram_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Any dF with F′dF + dF′F = dT serves, and this one needs no gaps between the eigenvalues."""
     rows = gram_root(*primals)
-    return rows, jnp.einsum("inr,nkr->ikr", rows * divide(0.5, total(rows * rows, 1))[:, None], tangents[0])
+    return rows, jnp.einsum("inr,rnk->ikr", rows * divide(0.5, total(rows * rows, 1))[:, None], tangents[0])

@@ -10,22 +10,22 @@ from hdlss_jax.kernels.stream import outer
 
 
 def _normal_pairs(key: bits.Key, index: Array, slot: Array, block: Array) -> tuple[Array, Array]:
-    return variates.normal_pair(*bits.threefry(key, block, bits.counter(Use.FACTOR, index, slot)))
+    return variates.normal_pair(*bits.hashed(key, Use.FACTOR, index, slot, block))
 
 
 def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
     """Σ_b scales[b]·Wishart_n(dfs[b]), of shape (R, n, n). Each df is whole or above n − 1; zeros pad the end."""
-    row, column = bits.iota(n, 1), bits.iota(n)
+    key, row, column = bits.key_words(keys), bits.iota(n, 2), bits.iota(n, 1)
 
     def add(block: Array, total: Array) -> Array:
         df = dfs[block] - column
-        diagonal = jnp.sqrt(chi_square(bits.key_words(keys, 1), df, column, block.astype(U32)))
-        # The lower triangle takes one normal of each pair above the middle row, and the other below it.
+        diagonal = jnp.sqrt(chi_square(key, df, column, block.astype(U32)))
+        # The upper half of the rows takes one normal of each pair, and the lower half the other.
         half = (n + 1) // 2
-        top, bottom = _normal_pairs(bits.key_words(keys, 2), row[:half], column, block.astype(U32))
-        normals = jnp.concatenate([top, bottom[:, : n - half]], 1).astype(jnp.float64)
-        factor = jnp.where((row > column) & (df > 0), normals, jnp.where(row == column, diagonal[:, None], 0))
-        return total + scales[block] * outer(factor)
+        top, bottom = _normal_pairs(key, row[:half], column, block.astype(U32))
+        normals = bits.once(jnp.concatenate([top, bottom[: n - half]]))
+        factor = jnp.where((row > column) & (df > 0), normals, jnp.where(row == column, diagonal, 0))
+        return total + scales[block] * outer(jnp.moveaxis(factor, -1, 0))
 
     return lax.fori_loop(0, jnp.sum(dfs > 0), add, jnp.zeros((len(keys), n, n)))
 
@@ -41,4 +41,4 @@ def band_factor(keys: Array, n: int, width: int, df: Array) -> Array:
     ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))
     middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][: width - 1]
     columns = [ends[0], *(z * (j + i < n) for i, z in enumerate(middle, 1)), ends[1]]
-    return jnp.stack(columns, 1) * (j < df)[:, None]
+    return bits.once(jnp.stack(columns, 1) * (j < df)[:, None])

@@ -1,0 +1,57 @@
+"""Streaming against its peers. Run: python benchmarks/stream.py"""
+
+import functools
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import harness
+import peers
+
+import hdlss_jax as hd
+
+S = hd.scores
+LIBRARIES = ("numpy", "mkl_random", "torch")
+POWER_LAW = hd.tails.PowerLaw(0.5)
+
+
+def against_peers(case: str, *, law: Any, tail: Any, n: int, d: int, target: float) -> dict[str, Any]:
+    model = hd.SpikedModel(tail=tail, scores=law)
+    runners = {"hdlss_jax": peers.ours(model, n=n, d=d, method="stream")}
+    runners |= {library: peers.streamed(library, model, n, d) for library in LIBRARIES}
+    if law == S.Gaussian() and d >= 10**5:
+        runners["plain jax"] = peers.plain_jax(model, n, d)
+    return harness.compare(case, target, runners, "ns an entry", 1e9 / (n * d))
+
+
+def signs_against_gaussian(case: str) -> dict[str, Any]:
+    laws = {"Rademacher": S.Rademacher(), "Gaussian": S.Gaussian()}
+    runners = {name: peers.ours(hd.SpikedModel(scores=law, spike_scores=S.Gaussian()), n=20, d=10**6, method="stream", components=1) for name, law in laws.items()}
+    return harness.compare(case, 5, runners, "ns an entry", 1e9 / 2e7)
+
+
+def fresh_process(case: str, *, d: str, replicates: int) -> dict[str, Any]:
+    """Seconds and peak memory of the command in a new process, with nothing compiled."""
+    program = "from hdlss_jax.cli.main import main\ntry: main()\nfinally: print(*open('/proc/self/status'))"
+    flags = f"simulate --n 20 --d {d} --replicates {replicates} --tail power:0.5 --no-cache".split()
+    start = time.perf_counter()
+    words = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True, check=True).stdout.split()
+    return {"case": case, "seconds": round(time.perf_counter() - start, 2), "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024}
+
+
+def cases() -> Iterator[tuple[str, Any]]:
+    for n, d in [(3, 10**5), (3, 10**7), (5, 10**6), (10, 10**5), (20, 10**5), (20, 10**6), (33, 10**5), (50, 10**5), (100, 10**5), (200, 10**5)]:
+        yield f"Gaussian n={n} d={d:.0e}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5)
+    for law in (S.Rademacher(), S.Uniform(), S.Laplace(), S.StudentT(6), S.ChiSquare(3), S.BlockT(6, 10), S.MultivariateT(6)):
+        yield f"{law} n=20 d=1e+06", functools.partial(against_peers, law=law, tail=POWER_LAW, n=20, d=10**6, target=2)
+    yield "flat tail, ±1 against our Gaussian", signs_against_gaussian
+    for n, d in [(5, 100), (20, 100), (50, 100), (5, 1000), (20, 1000), (50, 1000)]:
+        yield f"small n={n} d={d}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1)
+    for d, replicates in (("1e5", 100), ("1e9", 1)):
+        yield f"command d={d} replicates={replicates}", functools.partial(fresh_process, d=d, replicates=replicates)
+
+
+if __name__ == "__main__":
+    harness.main("stream", cases)
