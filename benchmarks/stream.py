@@ -1,6 +1,7 @@
 """Streaming against its peers. Run: python benchmarks/stream.py"""
 
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -35,9 +36,9 @@ def signs_against_gaussian(case: str) -> dict[str, Any]:
 def fresh_process(case: str, *, d: str, replicates: int) -> dict[str, Any]:
     """Seconds and peak memory of the command in a new process, with nothing compiled."""
     program = "from hdlss_jax.cli.main import main\ntry: main()\nfinally: print(*open('/proc/self/status'))"
-    flags = f"simulate --n 20 --d {d} --replicates {replicates} --tail power:0.5 --no-cache".split()
+    flags = f"simulate --n 20 --d {d} --replicates {replicates} --tail power:0.5".split()
     start = time.perf_counter()
-    words = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True, check=True).stdout.split()
+    words = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True, check=True, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}).stdout.split()
     return {"case": case, "seconds": round(time.perf_counter() - start, 2), "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024}
 
 

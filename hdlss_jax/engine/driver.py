@@ -18,9 +18,10 @@ from hdlss_jax.engine.devices import compiled, default_threads, find_devices
 from hdlss_jax.engine.fields import FIELDS
 from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
-from hdlss_jax.engine.streams import Span, kernel_for, shared_spans, sum_rows
+from hdlss_jax.engine.streams import Kernel, Span, kernel_for, shared_spans, sum_rows
 from hdlss_jax.kernels import bits
 from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.model.shapes import Shape
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -50,16 +51,27 @@ class _Task(NamedTuple):
     stop: int
 
 
-def finish(layout: Layout, constants: Constants, numbers: Parameters, keys: Array, streamed: Array | None) -> Any:
-    """The fields of a batch, and which replicates are finite."""
-    fields = compute_fields(layout, constants, draw_noise(layout, constants, keys, streamed), numbers)
-    return fields, jnp.isfinite(sum(fields[name].reshape(len(keys), -1).sum(1) for name in FIELDS[:4]))
+def _which(seed: int, replicates: range) -> np.ndarray:
+    return np.array([seed, replicates.start, len(replicates)], np.uint64)
 
 
-def host_keys(seed: int, replicates: range, size: int) -> np.ndarray:
+def _keys(which: Array, size: int) -> Array:
     """The replicates' key data, repeated to fill the shape (size, 2)."""
-    numbers = np.resize(np.arange(len(replicates), dtype=np.uint64) + np.uint64(replicates.start), size)
-    return np.stack(bits.replicate_keys(bits.halves(np.full(1, seed, np.uint64)), numbers), 1)
+    seed, first, count = which
+    return bits.once(jnp.stack(bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1))
+
+
+def stream(static: tuple[Kernel, int], shape: Shape, which: Array, start: Array, stop: Array, double: Array) -> Array:
+    """Some rows' part of T, for a batch of the given size."""
+    kernel, size = static
+    return sum_rows(kernel, shape, _keys(which, size), which[2].astype(np.int64), start, stop, double)
+
+
+def finish(static: tuple[Layout, int], constants: Constants, numbers: Parameters, which: Array, streamed: Array | None) -> Any:
+    """The fields of a batch of the given size, and which replicates are finite."""
+    layout, size = static
+    fields = compute_fields(layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers)
+    return fields, jnp.isfinite(sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"])
 
 
 class Driver:
@@ -76,27 +88,28 @@ class Driver:
         if choice("kernel", kernel, ("auto", "xla", "fused")) == "fused":
             raise InputError("kernel='fused' cannot run: it needs a GPU")
         self.kernel = "xla"
-        layouts = [cell.plan.layout for cell in cells]
-        limit = min(sizes.choose_batch(layout, True) for layout in layouts)
-        chosen = [sizes.choose_batch(layout, wide) for layout in layouts]
+        limit = min(sizes.choose_batch(cell.plan, True) for cell in cells)
+        chosen = [sizes.choose_batch(cell.plan, wide) for cell in cells]
         self._sizes = chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
         self._batch = max(self._sizes) if len(cells) == 1 else min(max(self._sizes), 8 * min(self._sizes))
         self._spans = shared_spans([cell.plan for cell in cells])
         self._kernels = {span.plan: kernel_for(span.plan, self._batch, wide) for span in self._spans}
-        self._shapes: dict[Any, Any] = {}
+        with double_precision():  # copied to each device once
+            self._shapes = {(plan, device): jax.device_put(plan.shape, device) for plan in self._kernels for device in self.devices}
+            self._inputs = {
+                (index, device): ((plan.layout, self._sizes[index]), *jax.device_put((plan.constants, numbers), device))
+                for index, (plan, numbers) in enumerate(cells)
+                for device in self.devices
+            }
         self._budget = sizes.task_cost(wide)
         self._finish_cost = sum(sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells)
         self.cost = self._finish_cost + sum((s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans)
 
-    def _finish_arguments(self, index: int, keys: np.ndarray, streamed: Any) -> tuple[Any, ...]:
-        plan, numbers = self.cells[index]
-        return plan.layout, plan.constants, numbers, keys, streamed
-
     def _trace(self, index: int) -> Any:
-        size, plan = self._sizes[index], self.cells[index].plan
-        streamed = jax.ShapeDtypeStruct((size, plan.layout.n, plan.layout.n), np.float64) if plan.pieces else None
+        size, n = self._sizes[index], self.cells[index].plan.layout.n
+        streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if self.cells[index].plan.pieces else None
         with double_precision(), jax.default_device(self.devices[0]):
-            return compiled(finish, self.platform).trace(*self._finish_arguments(index, np.zeros((size, 2), np.uint32), streamed))
+            return compiled(finish, self.platform).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
@@ -127,11 +140,9 @@ class Driver:
                     yield _Task(block, block[first : first + count], span, max(row, span.start), min(row + stride, span.stop))
 
     def _stream(self, task: _Task, device: Any) -> np.ndarray:
-        plan, count = task.span.plan, len(task.part)
-        keys = host_keys(self.seed, task.part, self._batch)
-        run = compiled(sum_rows, self.platform)
-        gram = run(self._kernels[plan], self._shapes[plan, device], keys, count, task.start, task.stop, task.span.double)
-        return np.asarray(gram)[:count]
+        plan, which, run = task.span.plan, _which(self.seed, task.part), compiled(stream, self.platform)
+        gram = run((self._kernels[plan], self._batch), self._shapes[plan, device], which, task.start, task.stop, task.span.double)
+        return np.asarray(gram)[: len(task.part)]
 
     def _finish(self, work: tuple[range, dict[int, np.ndarray]], device: Any) -> Batch:
         block, grams = work
@@ -142,8 +153,7 @@ class Driver:
                 part, streamed = block[first : first + size], grams.get(index)
                 if streamed is not None:  # a short batch is filled with copies, which are as easy to solve
                     streamed = np.resize(streamed[first : first + size], (size, *streamed.shape[1:]))
-                arguments = self._finish_arguments(index, host_keys(self.seed, part, size), streamed)
-                fields, finite = compiled(finish, self.platform)(*arguments)
+                fields, finite = compiled(finish, self.platform)(*self._inputs[index, device], _which(self.seed, part), streamed)
                 if not np.asarray(finite).all():
                     raise FloatingPointError(f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: its scores overflowed or a solver failed")
                 parts.append(jax.tree.map(lambda x, count=len(part): np.asarray(x)[:count], fields))
@@ -191,8 +201,6 @@ class Driver:
         with contextlib.ExitStack() as stack:
             pool = ThreadPoolExecutor(self.threads, "hdlss")
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            with double_precision():
-                self._shapes = {(p, device): jax.device_put(p.shape, device) for p in self._kernels for device in self.devices}
             if self._spans:  # the two kernels then compile side by side
                 pool.submit(self._compile, 0)
             for _, batch in self._in_order(pool, self._finish, self._streamed(pool, replicates, advance)):

@@ -15,6 +15,7 @@ from hdlss_jax.engine.fields import FIELDS, Sample, Statistic
 from hdlss_jax.engine.plan import Constants, Layout
 from hdlss_jax.kernels import dual, reduction
 from hdlss_jax.kernels.angles import measure
+from hdlss_jax.kernels.components import components, spherical_components
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
 from hdlss_jax.kernels.wishart import band_factor, wishart_sum
@@ -79,14 +80,14 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
 def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
     m, k = layout.m, max(layout.k, layout.m)
     spherical = layout.route == "limit" and not vectors and not layout.law.scales_observations
-    level = dual.whole_gram(parts)[:, 0, 0] if spherical else None
-    parts = dual.centred(parts) if layout.center else parts
+    level = parts.tail()[:, 0, 0] if spherical else None
+    parts = parts.centred() if layout.center else parts
     if level is not None:
-        found = dual.spherical_components(parts.rows[:m], level, k)
+        found = spherical_components(parts.rows[:m], level, k)
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
-    found = dual.components(parts, k, m, vectors)
+    found = components(parts, k, m, vectors)
     return found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
 
 
@@ -131,7 +132,7 @@ def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: 
     fields["spike_scores"] = noise.spikes.swapaxes(0, 1)
     fields = {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
     if layout.keep or layout.statistics:
-        tail = dual.whole_gram(parts) + dual.row_gram(parts.rows[layout.m :])
+        tail = parts.tail() + dual.row_gram(parts.rows[layout.m :])
         whole = tail + dual.row_gram(parts.rows[: layout.m])
         for axis in (1, 2) if layout.center else ():
             whole -= whole.mean(axis, keepdims=True)

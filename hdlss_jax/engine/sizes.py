@@ -3,7 +3,7 @@
 None of these sizes depends on the number of replicates, so a new number compiles nothing.
 """
 
-from hdlss_jax.engine.plan import Layout
+from hdlss_jax.engine.plan import DOUBLE_ROWS, Layout, Plan
 from hdlss_jax.kernels.bits import CHUNK, SEGMENT
 from hdlss_jax.kernels.stream import Tiling
 
@@ -23,15 +23,20 @@ def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
     return Tiling(min(width // segments, batch & -batch), segments, rows)
 
 
-def choose_batch(layout: Layout, wide: bool) -> int:
+def choose_batch(plan: Plan, wide: bool) -> int:
     """How many replicates are decomposed at once."""
+    layout = plan.layout
     n, k = layout.n, max(layout.k, layout.m)
     dense = layout.route != "banded" and (layout.route != "limit" or layout.keep or layout.law.scales_observations)
-    entries = n * (k + 2 * layout.q + (n if dense else 0))
     if wide:
-        return min(_power_of_two(2**26 / entries), 2**18)
+        return min(_power_of_two(2**26 / (n * (k + 2 * layout.q + n))), 2**18)
+    if sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS:  # solving then costs next to nothing
+        return 32 if n <= 64 else 1
+    if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
+        return max(min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**13 / n))  # for the QR solver
+    entries = n * (k + 2 * layout.q + (n if dense else 0))
     batch = min(_power_of_two(2**17 / entries), 2048)
-    # The solvers vectorise across 32 or more replicates, or else within a single one.
+    # The band solver vectorises across 32 or more replicates, or else within a single one.
     return batch if batch >= 32 else 32 if entries <= 2**15 else 1
 
 
@@ -44,7 +49,7 @@ def replicate_cost(layout: Layout, blocks: int) -> float:
     """Roughly the nanoseconds of one CPU core that a replicate takes, apart from streaming."""
     n = layout.n
     dense = 0 if layout.route in ("banded", "limit") else n * n * (n / 4 + blocks * (4 + n / 30))
-    return 300 + 30 * n * layout.k * layout.m + dense
+    return 300 + min(30 * layout.k * layout.m, 8 * n) * n + dense
 
 
 def task_cost(wide: bool) -> float:

@@ -5,7 +5,19 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax.kernels.dual import Components
-from hdlss_jax.kernels.svd import norm, root, svd, total
+from hdlss_jax.kernels.reduction import triangle
+from hdlss_jax.kernels.svd import divide, norm, root, svd, total
+
+
+def _angle(sine: Array, cosine: Array) -> Array:
+    """atan2 in the first quadrant, by three halvings and a series. XLA's own does not vectorise."""
+    t = divide(sine, cosine + root(sine * sine + cosine * cosine))
+    for _ in range(2):
+        t = t / (1 + jnp.sqrt(1 + t * t))
+    series = jnp.zeros_like(t)
+    for power in range(23, 0, -2):
+        series = 1 / power - t * t * series
+    return jnp.where(cosine == 0, np.pi / 2, jnp.minimum(8 * t * series, np.pi / 2))
 
 
 def measure(found: Components, n: int, k: int) -> dict[str, Array]:
@@ -18,16 +30,16 @@ def measure(found: Components, n: int, k: int) -> dict[str, Array]:
 
     def angle(inside: np.ndarray, size: int) -> Array:
         squares = products[:size] ** 2
-        return jnp.arctan2(root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1)))
+        return _angle(root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1)))
 
-    sines = svd(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1))[1]
-    cosines = svd(found.loadings[:m, :m])[1]
+    outside = triangle(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1)) if q > m else found.outside
+    sines, cosines = jnp.split(svd(jnp.concatenate([outside, found.loadings[:m, :m]], 2))[1], 2, 1)
     fields = {
         "eigenvalues": found.values[:k] / n,
         "inner_products": products[:k],
         "angles": angle(own[: min(k, q)], min(k, q)),
         "subspace_angles": angle((np.arange(q) < m)[:, None], k),
-        "canonical_angles": jnp.arctan2(sines, cosines[::-1]),
+        "canonical_angles": _angle(sines, cosines[::-1]),
         "gap_distance": jnp.minimum(sines[0], 1),
         "sine_distance": norm(jnp.minimum(sines, 1)),
     }

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.svd import EPS, total
+from hdlss_jax.kernels.bits import once
+from hdlss_jax.kernels.svd import EPS
 
 _ISOLATION = 0.05  # bisection stops at this ratio of an interval's width to its gap
 _ANGLE = 1e-10  # the error that is accepted in an eigenvector
@@ -57,23 +58,25 @@ def _count_above(band: Array, shift: Array) -> Array:
     return _descend(step, (_empty(band.shape[1] - 1, shift), jnp.zeros_like(shift)), band)[0][1]
 
 
-def _solve(band: Array, shift: Array, right: Array) -> Array:
-    """(M − shift)⁻¹ right, for right of shape (n, k, R)."""
+def _solve(band: Array, shift: Array, right: Array, size: Array) -> tuple[Array, Array, Array]:
+    """x = (M − shift)⁻¹ size·right, for right of shape (n, k, R); then x′x and x′right."""
     width = band.shape[1] - 1
     zeros = [jnp.zeros_like(shift)] * width
 
     def down(state: Any, entries: Array, target: Array) -> Any:
         window, inverse, column = _eliminate(state[0], entries, shift)
-        y = (target - state[1][0]) * inverse
+        y = (size * target - state[1][0]) * inverse
         pending = [entry * y + rest for entry, rest in zip(column, [*state[1][1:], 0], strict=True)]
         return (window, pending), (y, [entry * inverse for entry in column])
 
-    def up(below: list[Array], inputs: Any) -> tuple[list[Array], Array]:
-        x = inputs[0] - sum(a * b for a, b in zip(inputs[1], below, strict=True))
-        return [x, *below[:-1]], x
+    def up(state: Any, inputs: Any) -> Any:
+        (below, square, product), ((y, multipliers), target) = state, inputs
+        x = once(y - sum(a * b for a, b in zip(multipliers, below, strict=True)))
+        return ([x, *below[:-1]], square + x * x, product + x * target), x
 
     factors = _descend(down, (_empty(width, shift), zeros), band, right)[1]
-    return lax.scan(up, zeros, factors, reverse=True)[1]
+    (_, square, product), x = lax.scan(up, (zeros, zeros[0], zeros[0]), (factors, right), reverse=True)
+    return x, square, product
 
 
 def _gaps(low: Array, high: Array) -> Array:
@@ -105,19 +108,17 @@ def leading_eigenpairs(band: Array, low: Array, high: Array, k: int) -> tuple[Ar
     low, high, gap = low[:k], high[:k], _gaps(low, high)[:k]
 
     def iterate(state: Any) -> Any:
-        solves, shift, vectors, _ = state
-        x = _solve(band, shift, vectors * shift)
-        size = 1 / total(x * x)
-        step = total(x * vectors) * size
-        vectors_after = x * jnp.sqrt(size)
+        solves, shift, vectors, scale, _ = state  # scale·vectors has unit length
+        x, square, product = _solve(band, shift, vectors, scale * shift)
+        step = product * scale / square
         # The residual at the new Rayleigh quotient, squared and in units of the shift.
-        residual = size * (1 + 4 * EPS) - step * step
+        residual = (1 + 4 * EPS) / square - step * step
         done = residual < jnp.maximum(_ANGLE * gap / shift, 4 * EPS) ** 2
-        return solves + 1, jnp.clip(shift + shift * step, low, high), vectors_after, done
+        return solves + 1, jnp.clip(shift + shift * step, low, high), x, 1 / jnp.sqrt(square), done
 
     # Any start serves that is not orthogonal to an eigenvector.
     start = np.cos(np.arange(1, n + 1) ** 2.0)
     vectors = jnp.broadcast_to((start / np.linalg.norm(start))[:, None, None], (n, *low.shape))
-    state = jnp.int64(0), (low + high) / 2, vectors, jnp.zeros(low.shape, bool)
-    _, values, vectors, done = lax.while_loop(lambda s: (s[0] < _MAX_SOLVES) & ~s[3].all(), iterate, state)
-    return values, vectors, jnp.all(done & (high - low < gap) & (gap > 1e-13 * high), 0)
+    state = jnp.int64(0), (low + high) / 2, vectors, jnp.ones(low.shape), jnp.zeros(low.shape, bool)
+    _, values, vectors, scale, done = lax.while_loop(lambda s: (s[0] < _MAX_SOLVES) & ~s[4].all(), iterate, state)
+    return values, once(vectors * scale), jnp.all(done & (high - low < gap) & (gap > 1e-13 * high), 0)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hdlss_jax._checks import MAX_N, InputError, flag, integer
-from hdlss_jax.kernels import dual
 from hdlss_jax.kernels.angles import measure
 from hdlss_jax.kernels.bits import CHUNK
+from hdlss_jax.kernels.components import components
+from hdlss_jax.kernels.dual import Dual
 from hdlss_jax.kernels.precision import double_precision, sealed
 from hdlss_jax.kernels.stream import outer
 
@@ -81,8 +82,8 @@ def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> dict[str
     rows, tail = spikes.astype(jnp.float64).T, tail.astype(jnp.float64)
     size = lax.stop_gradient(jnp.abs(tail).max((1, 2)))
     unit = jnp.where(size > 0, size, 1)
-    parts = dual.Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
-    found = dual.components(dual.centred(parts) if center else parts, max(k, m), m, False)
+    parts = Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
+    found = components(parts.centred() if center else parts, max(k, m), m, False)
     fields = measure(found._replace(values=found.values * unit), n, k)
     return {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
 

@@ -12,13 +12,14 @@ from jax import Array, lax
 from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.svd import EPS
 
+_TINY = 1e-140  # below this, squares lose their digits
 _SWEEPS = 8  # for each eigenvalue; two or three are usual
 
 
 def _wilkinson(a: Array, b: Array, last: Array) -> Array:
     half = (a - last) / 2
     size = jnp.abs(half) + jnp.sqrt(half * half + b * b)
-    return last - jnp.where(half < 0, -b, b) * b / jnp.maximum(size, 1e-300)
+    return last - jnp.where(half < 0, -b, b) * b / jnp.maximum(size, _TINY)
 
 
 def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array) -> tuple[Array, Array, Array]:
@@ -28,8 +29,8 @@ def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array) -> tuple[Arr
         a, b, z, pivot, cosine, sine, carried = state
         # Fetched apart from their use: XLA does not vectorise a fused fetch.
         diagonal, off, row = once((a[j + 1], b[j + 1], z[j + 1]))
-        radius = once(jnp.sqrt(pivot * pivot + off * off) + 1e-150)
-        c, s = once(((pivot + 1e-150) / radius, off / radius))
+        radius = once(jnp.sqrt(pivot * pivot + off * off))
+        c, s = once((jnp.where(radius < _TINY, 1, pivot / radius), jnp.where(radius < _TINY, 0, off / radius)))
         below = c * (diagonal - shift) - s * cosine * off
         a = lax.dynamic_update_index_in_dim(a, diagonal + (cosine * pivot - c * below), j, 0)
         b = lax.dynamic_update_index_in_dim(b, sine * radius, j, 0)

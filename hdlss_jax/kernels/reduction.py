@@ -4,8 +4,6 @@ Rows are (p, n, R), with replicates last. Gram matrices are (R, n, n), as LAPACK
 of shape (n, width + 1, R) holds entry (j, j + l) of a symmetric matrix at [j, l].
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,15 +15,15 @@ from hdlss_jax.kernels.svd import divide, root, total
 def reflector(x: Array, pivot: Array | int = 0) -> Array:
     """h such that I − hh′ clears x (n, R) beyond `pivot` and leaves what is before it."""
     index = jnp.arange(len(x))[:, None]
-    x = jnp.where(index >= pivot, x, 0)
+    x = once(jnp.where(index >= pivot, x, 0))
     size = root(total(x * x))
-    head = x[pivot]
+    head = once(x[pivot])
     return once((x + (index == pivot) * jnp.where(head < 0, -size, size)) * once(root(divide(1, size * (size + jnp.abs(head))))))
 
 
 def reflect_rows(rows: Array, h: Array) -> Array:
     """Each row times I − hh′."""
-    return rows - total(rows * h, 1)[:, None] * h
+    return rows - once(total(rows * h, 1))[:, None] * h
 
 
 def reflect_gram(gram: Array, h: Array) -> Array:
@@ -50,24 +48,36 @@ def triangle(rows: Array) -> Array:
     return rows[:, :p] * np.tri(p)[:, :, None]
 
 
-class Tridiagonal(NamedTuple):
-    """Q′ gram Q as a band, where Q leaves axis 0 alone and is held as LAPACK's reflectors."""
+def _lockstep_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
+    n = rows.shape[1]
 
-    band: Array
-    reflectors: Array
-    scales: Array
+    def step(stack: Array, j: Array) -> tuple[Array, None]:
+        h = reflector(stack[j], j + 1)
+        padded = once(jnp.pad(h, ((0, len(rows)), (0, 0))))
+        u = once(total(stack * h, 1))
+        w = once(u - 0.5 * once(total(u[:n] * h)) * padded)
+        return stack - w[:, None] * h - padded[:, None] * w[:n], None
 
-    def rotate(self, rows: Array, back: bool = False) -> Array:
-        """Rows (p, n, R) in the band's basis or, if `back`, out of it."""
-        columns = rows.T
-        turned = lax.linalg.ormqr(self.reflectors, self.scales, columns[:, 1:], transpose=not back)
-        return jnp.concatenate([columns[:, :1], turned], 1).T
+    stack = lax.scan(step, jnp.concatenate([jnp.moveaxis(gram, 0, -1), rows]), jnp.arange(n - 2))[0]
+    index = np.arange(n)
+    return jnp.stack([stack[index, index], jnp.pad(stack[index[:-1], index[1:]], ((0, 1), (0, 0)))], 1), stack[n:]
 
 
-def tridiagonalize(gram: Array) -> Tridiagonal:
-    """The tridiagonal form of symmetric matrices."""
-    packed, diagonal, off, scales = lax.linalg.tridiagonal(once(gram).mT)  # LAPACK reads by column: this needs no copy
-    return Tridiagonal(jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), packed[:, 1:, :-1], scales)
+def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
+    packed, diagonal, off, scales = lax.linalg.tridiagonal(gram.mT)  # LAPACK reads by column: this needs no copy
+    if len(rows):
+        turned = lax.linalg.ormqr(packed[:, 1:, :-1], scales, rows[:, 1:].T, transpose=True)
+        rows = jnp.concatenate([rows[:, :1], turned.T], 1)
+    return jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), rows
+
+
+def tridiagonalize(gram: Array, rows: Array) -> tuple[Array, Array]:
+    """The band of Q′ gram Q, and the rows times Q, for a rotation Q that leaves axis 0 alone."""
+    count, n, _ = gram.shape
+    if count < 32 or n <= 12:
+        return (_lapack_tridiagonal if count < 32 else _lockstep_tridiagonal)(once(gram), rows)
+    # A GPU's library takes one matrix at a time.
+    return lax.platform_dependent(once(gram), rows, cpu=_lapack_tridiagonal, default=_lockstep_tridiagonal)
 
 
 def shifted(x: Array, by: int) -> Array:
@@ -83,9 +93,15 @@ def band_gram(factor: Array) -> Array:
 
 def band_rows(factor: Array) -> Array:
     """The banded factor F written out, as rows (n, n, R)."""
-    n, size, _ = factor.shape
-    offset = np.arange(n) - np.arange(n)[:, None]
-    return factor[np.arange(n)[:, None], offset.clip(0, size - 1)] * ((offset >= 0) & (offset < size))[:, :, None]
+    n, size, count = factor.shape
+    # Rows of length n + 1, read as rows of length n, each move one place to the right.
+    return jnp.pad(factor, ((0, 0), (0, n + 1 - size), (0, 0))).reshape(-1, count)[: n * n].reshape(n, n, count)
+
+
+def band_matrix(band: Array) -> Array:
+    """The symmetric matrices, of shape (R, n, n)."""
+    upper = once(jnp.moveaxis(band_rows(band), -1, 0))
+    return jnp.where(np.tri(len(band), dtype=bool), upper.mT, upper)
 
 
 def band_times(band: Array, x: Array) -> Array:

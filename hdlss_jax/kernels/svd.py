@@ -3,6 +3,7 @@
 Replicates are on the last axis, here and in the other solvers.
 """
 
+import functools
 import itertools
 
 import jax
@@ -10,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.kernels.bits import once
+
 EPS = float(np.finfo(float).eps)
-_JACOBI_ROWS = 4  # beyond this LAPACK is faster
+_TINY = 1e-300
+_JACOBI_ROWS = 6  # beyond this LAPACK is faster
 _MILD = 1e3  # divide and conquer is fast, but it loses the small values of a graded matrix
 
 Factors = tuple[Array, Array, Array]
@@ -31,8 +35,7 @@ def total(x: Array, axis: int = 0) -> Array:
     """The sum over an axis. XLA fuses a few additions with their neighbours, but not a reduction."""
     if not 0 < x.shape[axis] <= 8:
         return x.sum(axis)
-    parts = jnp.unstack(x, axis=axis)
-    return sum(parts[1:], parts[0])
+    return functools.reduce(lax.add, [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])])
 
 
 def norm(x: Array, axis: int = 0) -> Array:
@@ -43,33 +46,33 @@ def norm(x: Array, axis: int = 0) -> Array:
 def _jacobi(rows: Array) -> Factors:
     """Hestenes' method: rotate pairs of rows until all are orthogonal."""
     count, length, replicates = rows.shape
-    pairs = list(itertools.combinations(range(count), 2))
+    pairs = jnp.array(list(itertools.combinations(range(count), 2)), jnp.uint32)
 
     def dot(x: Array, y: Array) -> Array:
         return total(x[:length] * y[:length])
 
-    def sweep(state: tuple[Array, Array, list[Array]]) -> tuple[Array, Array, list[Array]]:
-        sweeps, _, work = state
-        skew = jnp.zeros(replicates)
-        for i, j in pairs:
-            a, b, g = dot(work[i], work[i]), dot(work[j], work[j]), dot(work[i], work[j])
-            skew = jnp.maximum(skew, divide(g, a) * divide(g, b))
-            h, g = divide(a - b, a + b), divide(2 * g, a + b)
-            tangent = divide(g, jnp.abs(h) + jnp.sqrt(h * h + g * g))
-            cosine = 1 / jnp.sqrt(1 + tangent * tangent)
-            # The larger row goes first, so the rows end in order.
-            c, s = jnp.where(h < 0, tangent * cosine, cosine), jnp.where(h < 0, cosine, tangent * cosine)
-            work[i], work[j] = c * work[i] + s * work[j], c * work[j] - s * work[i]
-        return sweeps + 1, skew.max(), work
+    def rotate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        turn, quiet, work = state
+        i, j = pairs[turn % len(pairs)]
+        x, y = once((work[i], work[j]))
+        a, b, g = once((dot(x, x), dot(y, y), dot(x, y)))
+        size = 1 / (a + b + _TINY)
+        h, g2 = (a - b) * size, 2 * g * size
+        tangent = once(g2 / (jnp.abs(h) + jnp.sqrt(h * h + g2 * g2) + _TINY))
+        cosine = once(1 / jnp.sqrt(1 + tangent * tangent))
+        # The larger row goes first, so the rows end in order.
+        c, s = once((jnp.where(a < b, tangent * cosine, cosine), jnp.where(a < b, cosine, tangent * cosine)))
+        for index, row in zip((i, j), once((c * x + s * y, c * y - s * x)), strict=True):
+            work = lax.dynamic_update_index_in_dim(work, row, index, 0)
+        skewed = jnp.any((g * size) * g > 1e-16 * (a * size) * b)
+        return turn + 1, jnp.where(skewed, 0, quiet + 1), work
 
-    identity = jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))
-    work = list(jnp.concatenate([rows, identity], 1))
-    if pairs:  # a sweep squares the skew, so the one that finds it below 1e-16 finishes the job
-        start = jnp.int64(0), jnp.float64(1), work
-        work = lax.while_loop(lambda state: (state[0] < 12) & (state[1] > 1e-16), sweep, start)[2]
-    done = jnp.stack(work)
-    values = norm(done[:, :length], 1)
-    return done[:, length:], values, divide(done[:, :length], values[:, None])
+    work = jnp.concatenate([rows, jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))], 1)
+    if count > 1:  # a sweep squares the skew, so the one that finds it below 1e-16 finishes the job
+        start = jnp.int64(0), jnp.int64(0), work
+        work = lax.while_loop(lambda state: (state[0] < 12 * len(pairs)) & (state[1] < len(pairs)), rotate, start)[2]
+    values = once(norm(work[:, :length], 1))
+    return work[:, length:], values, divide(work[:, :length], values[:, None])
 
 
 def _lapack(rows: Array) -> Factors:

@@ -1,0 +1,1 @@
+"""The `hdlss` command: argument parsing and printing. Heavy imports wait until a command runs."""

@@ -1,0 +1,78 @@
+"""Eigenpairs of the dual WW′ + T, and the entries of û that go with them.
+
+The banded solvers are tried first. A replicate that they cannot vouch for (ties, null components,
+a few dominant rows) goes to an SVD of the stacked factor [W′; F′], where FF′ = T.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hdlss_jax.kernels import reduction
+from hdlss_jax.kernels.banded_dual import banded_components
+from hdlss_jax.kernels.dual import Components, Dual
+from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, svd, total
+
+
+def _null(rows: Array, left: Array, values: Array) -> Array:
+    """Which singular values are no more than the rounding of the rows that they combine."""
+    return values <= 8 * EPS * rows.shape[1] * total(jnp.abs(left) * norm(rows, 1), 1)
+
+
+def _by_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
+    p = len(dual.rows)
+    tail = gram_root(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
+    stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
+    left, values, right = (x[:k] for x in svd(stack))
+    # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
+    small = norm(stack, 1) < values[:, None] / 2
+    left = jnp.where(small, divide(jnp.einsum("pnr,knr->kpr", stack, right), values[:, None]), left)
+    null = _null(stack, left, values)
+    left = jnp.where(null[:, None], 0, left)
+    return Components(
+        values=jnp.where(null, 0, values**2),
+        loadings=left[:, :p],
+        rest=jnp.where(null, 1, norm(left[:, p:], 1)),
+        outside=reduction.triangle(jnp.concatenate([left[:m, p:], np.eye(m)[:, :, None] * null[:m]], 1)),
+        vectors=right if vectors else None,
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
+    """The leading k ≥ m components of the dual, where the first m rows are the spikes."""
+    if len(dual.rows) >= dual.n:
+        return _by_svd(dual, k, m, vectors)
+
+    def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
+        found, trusted = state
+        index = jnp.argmin(trusted)
+        one = _by_svd(dual.take(index, 1), k, m, vectors)
+        found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
+        return found, trusted.at[index].set(True)
+
+    return lax.while_loop(lambda state: ~state[1].all(), repair, banded_components(dual, k, m, vectors))[0]
+
+
+@components.defjvp
+def _components_jvp(k: int, m: int, vectors: bool, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors), primals, tangents)
+
+
+def spherical_components(rows: Array, level: Array, k: int) -> Components:
+    """The components when T = level·I, in closed form (Theorem 2). `rows` holds the spikes alone."""
+    m, corner = len(rows), reduction.triangle(rows)
+    turn, sizes, _ = svd(corner)
+    sizes = jnp.where(_null(rows, turn, sizes), 0, sizes)
+    values = sizes**2 + level
+    sines = jnp.where(sizes == 0, 1, divide(root(level), root(values)))
+
+    def padded(x: Array, fill: Any) -> Array:
+        return jnp.concatenate([x, jnp.broadcast_to(fill, (k - m, *x.shape[1:]))])
+
+    loadings = turn * divide(sizes, root(values))[:, None]
+    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines)
