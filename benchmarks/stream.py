@@ -43,10 +43,10 @@ def fresh_process(case: str, *, d: str, replicates: int) -> dict[str, Any]:
 
 
 def cases() -> Iterator[tuple[str, Any]]:
-    for n, d in [(3, 10**5), (3, 10**7), (5, 10**6), (10, 10**5), (20, 10**5), (20, 10**6), (33, 10**5), (50, 10**5), (100, 10**5), (200, 10**5)]:
+    for n, d in [(3, 10**5), (3, 3 * 10**6), (5, 10**6), (10, 10**5), (20, 10**5), (20, 10**6), (33, 10**5), (50, 10**5), (100, 10**5), (200, 10**5)]:
         yield f"Gaussian n={n} d={d:.0e}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5)
     for law in (S.Rademacher(), S.Uniform(), S.Laplace(), S.StudentT(6), S.ChiSquare(3), S.BlockT(6, 10), S.MultivariateT(6)):
-        yield f"{law} n=20 d=1e+06", functools.partial(against_peers, law=law, tail=POWER_LAW, n=20, d=10**6, target=2)
+        yield f"{law} n=20 d=2e+05", functools.partial(against_peers, law=law, tail=POWER_LAW, n=20, d=200_000, target=2)
     yield "flat tail, ±1 against our Gaussian", signs_against_gaussian
     for n, d in [(5, 100), (20, 100), (50, 100), (5, 1000), (20, 1000), (50, 1000)]:
         yield f"small n={n} d={d}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1)

@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -48,4 +49,7 @@ def run(arguments: list[str] | None = None) -> int:
 def main() -> None:
     """The `hdlss` command."""
     _reuse_compiled_code()
-    sys.exit(run())
+    gc.set_threshold(200_000)  # importing and tracing make many objects that all stay alive
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -51,12 +51,13 @@ def default_threads(devices: tuple[Any, ...]) -> int:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], platform: str) -> Any:
-    """`function` under `jit`, with its first argument static."""
+def compiled(function: Callable[..., Any], platform: str, light: bool = False) -> Any:
+    """`function` under `jit`, with its first argument static. `light` halves a CPU's compile time and costs speed."""
     options = {
         "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
         "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
         "xla_cpu_multi_thread_eigen": False,  # the driver's threads already fill the cores
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",  # the second drops `bits.once`
+        "xla_backend_optimization_level": 0 if light else 1,  # level 1 vectorises as well as 3 does
     }
     return jax.jit(function, static_argnums=0, compiler_options=options if platform == "cpu" else None)

@@ -105,11 +105,14 @@ class Driver:
         self._finish_cost = sum(sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells)
         self.cost = self._finish_cost + sum((s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans)
 
+    def _finisher(self, index: int) -> Any:
+        return compiled(finish, self.platform, self.cells[index].plan.layout.light)
+
     def _trace(self, index: int) -> Any:
         size, n = self._sizes[index], self.cells[index].plan.layout.n
         streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if self.cells[index].plan.pieces else None
         with double_precision(), jax.default_device(self.devices[0]):
-            return compiled(finish, self.platform).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
+            return self._finisher(index).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
@@ -153,7 +156,7 @@ class Driver:
                 part, streamed = block[first : first + size], grams.get(index)
                 if streamed is not None:  # a short batch is filled with copies, which are as easy to solve
                     streamed = np.resize(streamed[first : first + size], (size, *streamed.shape[1:]))
-                fields, finite = compiled(finish, self.platform)(*self._inputs[index, device], _which(self.seed, part), streamed)
+                fields, finite = self._finisher(index)(*self._inputs[index, device], _which(self.seed, part), streamed)
                 if not np.asarray(finite).all():
                     raise FloatingPointError(f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: its scores overflowed or a solver failed")
                 parts.append(jax.tree.map(lambda x, count=len(part): np.asarray(x)[:count], fields))

@@ -15,7 +15,7 @@ from hdlss_jax.engine.fields import FIELDS, Sample, Statistic
 from hdlss_jax.engine.plan import Constants, Layout
 from hdlss_jax.kernels import dual, reduction
 from hdlss_jax.kernels.angles import measure
-from hdlss_jax.kernels.components import components, spherical_components
+from hdlss_jax.kernels.components import components, spherical_components, svd_components
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
 from hdlss_jax.kernels.wishart import band_factor, wishart_sum
@@ -87,7 +87,7 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
-    found = components(parts, k, m, vectors)
+    found = (svd_components if layout.light else components)(parts, k, m, vectors)
     return found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
 
 

@@ -34,11 +34,12 @@ class Layout:
     spike_law: ScoreLaw
     keep: tuple[str, ...]
     statistics: tuple[tuple[str, Statistic], ...]
+    light: bool  # whether decomposing is so small a part of the work that only its compile time matters
 
     @property
     def limit(self) -> "Layout":
         """The layout of the limit that goes with this one."""
-        return dataclasses.replace(self, route="limit", statistics=())
+        return dataclasses.replace(self, route="limit", statistics=(), light=not self.law.scales_observations)
 
 
 class Constants(NamedTuple):
@@ -177,9 +178,11 @@ def make_plan(
     table = np.zeros((2, 0 if route == "stream" else len(blocks) // 256 * 256 + 256))
     table[:, : len(blocks)] = np.transpose(blocks)
 
+    counted = model.scores.one_bit and isinstance(spectrum.shape, Constant)  # ±1 scores stream ten times as fast
+    long = streamed.rows > max(DOUBLE_ROWS, 1500 * n) * (10 if counted else 1)
     steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
     return Plan(
-        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, statistics),
+        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, statistics, long),
         d=d,
         method=method,
         shape=spectrum.shape,

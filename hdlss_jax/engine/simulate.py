@@ -71,8 +71,9 @@ def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progres
     return fields, driver
 
 
-def _limit(model: SpikedModel, plan: Plan, replicates: int, seed: int, **options: Any) -> Fields:
-    return Fields(**_collect(model, plan, replicates, seed, False, **options)[0])
+def simulate_limit(model: SpikedModel, plan: Plan, replicates: int, seed: int, **options: Any) -> Fields:
+    """The limit that goes with a plan's replicates."""
+    return Fields(**_collect(model, plan.limit, replicates, seed, False, **options)[0])
 
 
 def simulate(
@@ -148,5 +149,5 @@ def simulate(
         device=first.device_kind,
         kernel=driver.kernel,
         versions=versions(),
-        _limit=functools.partial(_limit, model, plan.limit, count, seed, device=named, **options),
+        _limit=functools.partial(simulate_limit, model, plan, count, seed, device=named, **options),
     )

@@ -23,7 +23,8 @@ def _null(rows: Array, left: Array, values: Array) -> Array:
     return values <= 8 * EPS * rows.shape[1] * total(jnp.abs(left) * norm(rows, 1), 1)
 
 
-def _by_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
+def svd_components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
+    """The same as `components`, by the slow and sure way alone."""
     p = len(dual.rows)
     tail = gram_root(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
     stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
@@ -46,12 +47,12 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
 def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
     """The leading k ≥ m components of the dual, where the first m rows are the spikes."""
     if len(dual.rows) >= dual.n:
-        return _by_svd(dual, k, m, vectors)
+        return svd_components(dual, k, m, vectors)
 
     def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
         found, trusted = state
         index = jnp.argmin(trusted)
-        one = _by_svd(dual.take(index, 1), k, m, vectors)
+        one = svd_components(dual.take(index, 1), k, m, vectors)
         found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
         return found, trusted.at[index].set(True)
 
@@ -60,7 +61,7 @@ def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
 
 @components.defjvp
 def _components_jvp(k: int, m: int, vectors: bool, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors), primals, tangents)
+    return jax.jvp(lambda dual: svd_components(dual, k, m, vectors), primals, tangents)
 
 
 def spherical_components(rows: Array, level: Array, k: int) -> Components:

@@ -31,6 +31,7 @@ def _strips(y: Array) -> list[Array]:
     if n < 5:  # a matrix product is ten times slower than a sum at these sizes
         return [jnp.sum(y[..., :, None, :] * y[..., None, :, :], -1)]
     width = n if n <= 40 else 32 * -(-n // 128)
+    y = bits.once(y)
     product = functools.partial(jnp.einsum, "...ik,...jk->...ij", precision=lax.Precision.HIGHEST)
     return [product(y[..., j:, :], y[..., j : j + width, :]) for j in range(0, n, width)]
 

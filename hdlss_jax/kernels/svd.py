@@ -96,7 +96,8 @@ def _lapack(rows: Array) -> Factors:
 @jax.custom_jvp
 def svd(rows: Array) -> Factors:
     """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R)."""
-    return _jacobi(rows) if len(rows) <= min(_JACOBI_ROWS, rows.shape[1]) else _lapack(rows)
+    count, length, replicates = rows.shape
+    return _jacobi(rows) if count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32) else _lapack(rows)
 
 
 @svd.defjvp
