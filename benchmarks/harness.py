@@ -35,7 +35,10 @@ def threaded(batch: Callable[[int, int], Outputs], size: int) -> Runner:
 
 def check(name: str, theirs: Outputs, ours: Outputs) -> None:
     """Stop unless the means of the first and last eigenvalue and of |û₁′u₁| agree within 6 standard errors."""
-    a, b = (np.column_stack([values[:, 0], values[:, -1], abs(products[:, 0, 0])]) for values, products in (theirs, ours))
+    a, b = (
+        np.column_stack([values[:, 0], values[:, -1], abs(products[:, 0, 0])])
+        for values, products in (theirs, ours)
+    )
     error = np.maximum(a.std(0), b.std(0)) * (1 / len(a) + 1 / len(b)) ** 0.5
     if not np.all(abs(a.mean(0) - b.mean(0)) <= 6 * error):
         raise SystemExit(f"{name} disagrees with hdlss_jax: {a.mean(0)} against {b.mean(0)} ± {error}")
@@ -67,19 +70,35 @@ def race(runners: dict[str, Runner], seconds: float = 0.3, rounds: int = 5) -> d
 
 def compare(case: str, target: float, runners: dict[str, Runner], unit: str, scale: float) -> dict[str, Any]:
     """One row of results, with times multiplied by `scale`. The ratio is to the fastest peer."""
-    times = {name: [float(f"{t * scale:.4g}") for t in quartiles] for name, quartiles in race(runners).items()}
+    times = {
+        name: [float(f"{t * scale:.4g}") for t in quartiles] for name, quartiles in race(runners).items()
+    }
     ours, *peers = (quartiles[1] for quartiles in times.values())
-    return {"case": case, "unit": unit, "quartiles": times, "ratio": round(min(peers) / ours, 2), "target": target}
+    return {
+        "case": case,
+        "unit": unit,
+        "quartiles": times,
+        "ratio": round(min(peers) / ours, 2),
+        "target": target,
+    }
 
 
 def machine() -> dict[str, Any]:
     """The hardware and versions behind a result."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    cpu = next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine()
+    )
     wanted = {"hdlss_jax", "jax", "numpy", "scipy", "torch", "mkl_random", "scikit-learn"}
     versions = {d.name: d.version for d in metadata.distributions() if d.name in wanted}
     avx512 = any("avx512f" in line for line in lines)
-    return {"cpu": cpu, "avx512": avx512, "threads": THREADS, "python": platform.python_version(), "versions": versions}
+    return {
+        "cpu": cpu,
+        "avx512": avx512,
+        "threads": THREADS,
+        "python": platform.python_version(),
+        "versions": versions,
+    }
 
 
 def main(name: str, cases: Callable[[], Iterator[tuple[str, Callable[[str], dict[str, Any]]]]]) -> None:
@@ -92,7 +111,12 @@ def main(name: str, cases: Callable[[], Iterator[tuple[str, Callable[[str], dict
         if not match or any(text in case for text in match):
             rows.append(run(case))
             medians = {label: quartiles[1] for label, quartiles in rows[-1].get("quartiles", {}).items()}
-            print(case, medians or "", {k: v for k, v in rows[-1].items() if k not in ("case", "quartiles")}, flush=True)
+            print(
+                case,
+                medians or "",
+                {k: v for k, v in rows[-1].items() if k not in ("case", "quartiles")},
+                flush=True,
+            )
     if not match:
         lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
         path = Path(__file__).with_name("results") / f"{name}.json"

@@ -17,7 +17,9 @@ import hdlss_jax as hd
 
 torch.set_num_threads(1)
 ENTRIES = 60_000  # a chunk that stays in cache
-Sampler = Callable[[tuple[int, ...]], np.ndarray]  # scores up to a constant factor, which goes into the weights
+Sampler = Callable[
+    [tuple[int, ...]], np.ndarray
+]  # scores up to a constant factor, which goes into the weights
 
 
 def ours(model: hd.SpikedModel, **options: Any) -> Runner:
@@ -42,7 +44,11 @@ def unit_factor(law: Any) -> float:
     name = type(law).__name__
     if name in ("StudentT", "BlockT"):
         return ((law.df - 2) / law.df) ** 0.5
-    return (2 / law.df) ** 0.5 if name == "ChiSquare" else {"Uniform": 12**0.5, "Laplace": 0.5**0.5}.get(name, 1.0)
+    return (
+        (2 / law.df) ** 0.5
+        if name == "ChiSquare"
+        else {"Uniform": 12**0.5, "Laplace": 0.5**0.5}.get(name, 1.0)
+    )
 
 
 def _signs(raw: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -51,7 +57,9 @@ def _signs(raw: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _blocked(law: Any, normal: Sampler, rng: Any, shape: tuple[int, ...]) -> np.ndarray:
-    scales = np.sqrt(law.df / rng.chisquare(law.df, (*shape[:-1], -(-shape[-1] // law.block)))).astype(np.float32)
+    scales = np.sqrt(law.df / rng.chisquare(law.df, (*shape[:-1], -(-shape[-1] // law.block)))).astype(
+        np.float32
+    )
     z = normal(shape)
     z *= np.repeat(scales, law.block, -1)[..., : shape[-1]]
     return z
@@ -90,7 +98,9 @@ def sampler(library: str, law: Any, seed: int) -> Sampler:
             "Gaussian": lambda s: torch.randn(s, generator=g).numpy(),
             "Rademacher": lambda s: torch.empty(s).bernoulli_(0.5, generator=g).mul_(2).sub_(1).numpy(),
             "Uniform": lambda s: torch.empty(s).uniform_(-0.5, 0.5, generator=g).numpy(),
-            "Laplace": lambda s: (lambda u: (1 + 2**-23 - u.abs()).log_().copysign_(u))(torch.empty(s).uniform_(-1, 1, generator=g)).numpy(),
+            "Laplace": lambda s: (lambda u: (1 + 2**-23 - u.abs()).log_().copysign_(u))(
+                torch.empty(s).uniform_(-1, 1, generator=g)
+            ).numpy(),
             "StudentT": lambda s: (torch.randn(s, generator=g) * gamma(s).mul_(2 / law.df).rsqrt_()).numpy(),
             "ChiSquare": lambda s: gamma(s).sub_(law.df / 2).numpy(),
         }
@@ -149,7 +159,9 @@ def plain_jax(model: hd.SpikedModel, n: int, d: int) -> Runner:
             y = jax.random.normal(chunk[0], (n, weights.shape[1]), jnp.float32) * chunk[1]
             return total + y @ y.T, None
 
-        return jax.lax.scan(add, jnp.zeros((n, n)), (jax.random.split(jax.random.key(seed), chunks), weights))[0]
+        return jax.lax.scan(
+            add, jnp.zeros((n, n)), (jax.random.split(jax.random.key(seed), chunks), weights)
+        )[0]
 
     on_device = jnp.asarray(weights)
 

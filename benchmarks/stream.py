@@ -29,7 +29,16 @@ def against_peers(case: str, *, law: Any, tail: Any, n: int, d: int, target: flo
 
 def signs_against_gaussian(case: str) -> dict[str, Any]:
     laws = {"Rademacher": S.Rademacher(), "Gaussian": S.Gaussian()}
-    runners = {name: peers.ours(hd.SpikedModel(scores=law, spike_scores=S.Gaussian()), n=20, d=10**6, method="stream", components=1) for name, law in laws.items()}
+    runners = {
+        name: peers.ours(
+            hd.SpikedModel(scores=law, spike_scores=S.Gaussian()),
+            n=20,
+            d=10**6,
+            method="stream",
+            components=1,
+        )
+        for name, law in laws.items()
+    }
     return harness.compare(case, 5, runners, "ns an entry", 1e9 / 2e7)
 
 
@@ -38,20 +47,63 @@ def fresh_process(case: str, *, d: str, replicates: int) -> dict[str, Any]:
     program = "from hdlss_jax.cli.main import main\ntry: main()\nfinally: print(*open('/proc/self/status'))"
     flags = f"simulate --n 20 --d {d} --replicates {replicates} --tail power:0.5".split()
     start = time.perf_counter()
-    words = subprocess.run([sys.executable, "-c", program, *flags], capture_output=True, text=True, check=True, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}).stdout.split()
-    return {"case": case, "seconds": round(time.perf_counter() - start, 2), "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024}
+    words = subprocess.run(
+        [sys.executable, "-c", program, *flags],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"},
+    ).stdout.split()
+    return {
+        "case": case,
+        "seconds": round(time.perf_counter() - start, 2),
+        "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024,
+    }
 
 
 def cases() -> Iterator[tuple[str, Any]]:
-    for n, d in [(3, 10**5), (3, 3 * 10**6), (5, 10**6), (10, 10**5), (20, 10**5), (20, 10**6), (33, 10**5), (50, 10**5), (100, 10**5), (200, 10**5)]:
-        yield f"Gaussian n={n} d={d:.0e}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5)
-    for law in (S.Rademacher(), S.Uniform(), S.Laplace(), S.StudentT(6), S.ChiSquare(3), S.BlockT(6, 10), S.MultivariateT(6)):
-        yield f"{law} n=20 d=2e+05", functools.partial(against_peers, law=law, tail=POWER_LAW, n=20, d=200_000, target=2)
+    for n, d in [
+        (3, 10**5),
+        (3, 3 * 10**6),
+        (5, 10**6),
+        (10, 10**5),
+        (20, 10**5),
+        (20, 10**6),
+        (33, 10**5),
+        (50, 10**5),
+        (100, 10**5),
+        (200, 10**5),
+    ]:
+        yield (
+            f"Gaussian n={n} d={d:.0e}",
+            functools.partial(
+                against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5
+            ),
+        )
+    for law in (
+        S.Rademacher(),
+        S.Uniform(),
+        S.Laplace(),
+        S.StudentT(6),
+        S.ChiSquare(3),
+        S.BlockT(6, 10),
+        S.MultivariateT(6),
+    ):
+        yield (
+            f"{law} n=20 d=2e+05",
+            functools.partial(against_peers, law=law, tail=POWER_LAW, n=20, d=200_000, target=2),
+        )
     yield "flat tail, ±1 against our Gaussian", signs_against_gaussian
     for n, d in [(5, 100), (20, 100), (50, 100), (5, 1000), (20, 1000), (50, 1000)]:
-        yield f"small n={n} d={d}", functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1)
+        yield (
+            f"small n={n} d={d}",
+            functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1),
+        )
     for d, replicates in (("1e5", 100), ("1e9", 1)):
-        yield f"command d={d} replicates={replicates}", functools.partial(fresh_process, d=d, replicates=replicates)
+        yield (
+            f"command d={d} replicates={replicates}",
+            functools.partial(fresh_process, d=d, replicates=replicates),
+        )
 
 
 if __name__ == "__main__":

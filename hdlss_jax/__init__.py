@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `hdlss --help` and a bare import wait for nothing.
 _MODULES = {
+    "estimators": "estimators",
+    "geometry": "engine.geometry",
     "kernels": "kernels",
+    "limits": "limits",
+    "plots": "plots",
+    "statistics": "engine.statistics",
     "scores": "model.scores",
     "tails": "model.tails",
 }
@@ -28,6 +33,14 @@ _MEMBERS = {
     "SpikedModel": "model.spiked",
     "Statistic": "engine.fields",
     "draw": "engine.draw",
+    "dual_pca": "inference",
+    "fit": "inference",
+    "open_study": "studies",
+    "plan": "inference",
+    "rates": "studies",
+    "read_matrix": "inference",
+    "study": "studies",
+    "summarize": "studies",
     "key": "engine.replicate",
     "replicate": "engine.replicate",
     "simulate": "engine.simulate",

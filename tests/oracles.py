@@ -3,7 +3,15 @@
 import mpmath
 import numpy as np
 
-FIELDS = ("eigenvalues", "inner_products", "angles", "subspace_angles", "canonical_angles", "gap_distance", "sine_distance")
+FIELDS = (
+    "eigenvalues",
+    "inner_products",
+    "angles",
+    "subspace_angles",
+    "canonical_angles",
+    "gap_distance",
+    "sine_distance",
+)
 
 
 def brute_force(x, m, k=None, q=None, center=False):
@@ -17,7 +25,11 @@ def brute_force(x, m, k=None, q=None, center=False):
     u *= np.array([-1 if row[i if i < q else 0] < 0 else 1 for i, row in enumerate(u)])[:, None]
 
     def angle(row, inside):
-        return np.arctan2(np.linalg.norm(np.delete(row, inside)), np.linalg.norm(row[inside])) if row.any() else np.pi / 2
+        return (
+            np.arctan2(np.linalg.norm(np.delete(row, inside)), np.linalg.norm(row[inside]))
+            if row.any()
+            else np.pi / 2
+        )
 
     cosines = np.linalg.svd(u[:m, :m], compute_uv=False)
     sines = np.linalg.svd(np.hstack([u[:m, m:], np.diag(null[:m])]), compute_uv=False)
@@ -41,7 +53,9 @@ def high_precision(w, tail, n=None):
         m, n = w.cols, n or w.rows
         values, vectors = mpmath.eigsy(w * w.T + tail)
         order = sorted(range(w.rows), key=lambda i: -values[i])
-        products = [[(w[:, j].T * vectors[:, i])[0] / mpmath.sqrt(values[i]) for j in range(m)] for i in order]
+        products = [
+            [(w[:, j].T * vectors[:, i])[0] / mpmath.sqrt(values[i]) for j in range(m)] for i in order
+        ]
         products = [[x * mpmath.sign(row[i if i < m else 0]) for x in row] for i, row in enumerate(products)]
         cosines = sorted(mpmath.svd_r(mpmath.matrix(products[:m]), compute_uv=False))
         fields = {

@@ -1,6 +1,7 @@
 """The entry point."""
 
 import gc
+import importlib.util
 import os
 import sys
 from typing import Annotated
@@ -9,15 +10,18 @@ import typer
 
 from hdlss_jax._checks import InputError
 from hdlss_jax._version import __version__
-from hdlss_jax.cli.simulate import simulate
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (simulate,):
-    app.command()(_command)
+for _name in ("simulate", "study", "figures", "fit", "plan", "bench"):
+    if importlib.util.find_spec(f"hdlss_jax.cli.{_name}"):
+        app.command()(getattr(importlib.import_module(f"hdlss_jax.cli.{_name}"), _name))
 
 
 @app.callback(invoke_without_command=True)
-def _root(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
     """Monte Carlo for PCA when the dimension d dwarfs the sample size n."""
     if version or context.invoked_subcommand is None:
         print(__version__ if version else context.get_help())
@@ -26,7 +30,10 @@ def _root(context: typer.Context, version: Annotated[bool, typer.Option("--versi
 
 def _reuse_compiled_code() -> None:
     """Turn on JAX's cache on disk, for this process. The user's own JAX settings come first."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hdlss_jax"))
+    os.environ.setdefault(
+        "JAX_COMPILATION_CACHE_DIR",
+        os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hdlss_jax"),
+    )
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 

@@ -27,18 +27,54 @@ def simulate(
     json: o.Json = False,
 ) -> None:
     """Means and quantiles of PCA under a spiked model, with standard errors, beside the limit."""
-    sizes = o.numbers(n=n, d=d, replicates=replicates, seed=seed, components=components, tolerance=tolerance, threads=threads)
+    sizes = o.numbers(
+        n=n,
+        d=d,
+        replicates=replicates,
+        seed=seed,
+        components=components,
+        tolerance=tolerance,
+        threads=threads,
+    )
     model = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
     from hdlss_jax.engine import simulate as engine
     from hdlss_jax.engine.plan import make_plan
 
-    shape = {name: sizes[name] for name in ("n", "d", "components") if name in sizes} | {"method": method, "center": center}
-    with ThreadPoolExecutor(1) as side:  # the limit's kernel compiles beside the main one, which reports any mistake
+    shape = {name: sizes[name] for name in ("n", "d", "components") if name in sizes} | {
+        "method": method,
+        "center": center,
+    }
+    with ThreadPoolExecutor(
+        1
+    ) as side:  # the limit's kernel compiles beside the main one, which reports any mistake
         side.submit(lambda: engine.simulate_limit(model, make_plan(model, **shape), 1, 0, device=device))
         result = engine.simulate(model, device=device, kernel=kernel, **sizes | shape)
     if json:
-        names = "n", "d", "replicates", "seed", "center", "method", "route", "error_bound", "device", "kernel", "versions"
-        print_json({"model": repr(model)} | {name: getattr(result, name) for name in names} | {"summary": result.summary_rows()})
+        names = (
+            "n",
+            "d",
+            "replicates",
+            "seed",
+            "center",
+            "method",
+            "route",
+            "error_bound",
+            "device",
+            "kernel",
+            "kernel_reason",
+            "versions",
+        )
+        print_json(
+            {"model": repr(model)}
+            | {name: getattr(result, name) for name in names}
+            | {"summary": result.summary_rows()}
+        )
     else:
-        print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.", "", sep="\n")
+        print(
+            result.headline,
+            model,
+            "Angles are in radians; se is the Monte Carlo standard error.",
+            "",
+            sep="\n",
+        )
         print_table(result.summary_rows())

@@ -34,7 +34,9 @@ def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray) -> None:
             matrix[:, first : first + SEGMENT] = np.asarray(z)[0, :, : rows - first]
 
 
-def draw(model: SpikedModel, *, n: int, d: float, seed: int, replicate: Any = 0, standardized: bool = False) -> np.ndarray:
+def draw(
+    model: SpikedModel, *, n: int, d: float, seed: int, replicate: Any = 0, standardized: bool = False
+) -> np.ndarray:
     """The (n, d) matrix behind one replicate of `simulate(..., method="stream")`, in float64.
 
     Columns are in the population eigenbasis, so u_j is axis j. A range of replicates gives shape
@@ -47,7 +49,10 @@ def draw(model: SpikedModel, *, n: int, d: float, seed: int, replicate: Any = 0,
     n, size = integer("n", n, 1, MAX_N), integer("d", check_model(model).check_d(d), 1, MAX_STREAMED_D)
     model.spectrum(size)  # an explicit tail must match d
     shape = (len(replicate),) if isinstance(replicate, range) else whole_numbers("replicate", replicate).shape
-    x = allocate(jax.ShapeDtypeStruct((*shape, n, size), float), "lower n or d, or use hd.simulate, which never holds X")
+    x = allocate(
+        jax.ShapeDtypeStruct((*shape, n, size), float),
+        "lower n or d, or use hd.simulate, which never holds X",
+    )
     keys = np.asarray(jax.random.key_data(key(check_seed(seed), replicate))).reshape(-1, 2)
     with double_precision():
         _fill(x.reshape(-1, n, size), model.scores, keys)

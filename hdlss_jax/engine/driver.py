@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hdlss_jax._checks import InputError, choice, integer
+from hdlss_jax._checks import choice, integer
 from hdlss_jax.engine import sizes
 from hdlss_jax.engine.devices import compiled, default_threads, find_devices
 from hdlss_jax.engine.fields import FIELDS
 from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
-from hdlss_jax.engine.streams import Kernel, Span, kernel_for, shared_spans, sum_rows
+from hdlss_jax.engine.selection import KERNELS, choose_kernel
+from hdlss_jax.engine.streams import Kernel, Span, kernel_for, shared_spans
 from hdlss_jax.kernels import bits
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
@@ -58,52 +59,99 @@ def _which(seed: int, replicates: range) -> np.ndarray:
 def _keys(which: Array, size: int) -> Array:
     """The replicates' key data, repeated to fill the shape (size, 2)."""
     seed, first, count = which
-    return bits.once(jnp.stack(bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1))
+    return bits.once(
+        jnp.stack(
+            bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1
+        )
+    )
 
 
-def stream(static: tuple[Kernel, int], shape: Shape, which: Array, start: Array, stop: Array, double: Array) -> Array:
+def stream(
+    static: tuple[Callable[..., Array], Kernel, int],
+    shape: Shape,
+    which: Array,
+    start: Array,
+    stop: Array,
+    double: Array,
+) -> Array:
     """Some rows' part of T, for a batch of the given size."""
-    kernel, size = static
-    return sum_rows(kernel, shape, _keys(which, size), which[2].astype(np.int64), start, stop, double)
+    function, kernel, size = static
+    return function(kernel, shape, _keys(which, size), which[2].astype(np.int64), start, stop, double)
 
 
-def finish(static: tuple[Layout, int], constants: Constants, numbers: Parameters, which: Array, streamed: Array | None) -> Any:
+def finish(
+    static: tuple[Layout, int],
+    constants: Constants,
+    numbers: Parameters,
+    which: Array,
+    streamed: Array | None,
+) -> Any:
     """The fields of a batch of the given size, and which replicates are finite."""
     layout, size = static
-    fields = compute_fields(layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers)
-    return fields, jnp.isfinite(sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"])
+    fields = compute_fields(
+        layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers
+    )
+    return fields, jnp.isfinite(
+        sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"]
+    )
 
 
 class Driver:
     """Runs cells over ranges of replicates. Cells share their random draws wherever they can."""
 
     def __init__(
-        self, cells: Sequence[Cell], seed: int, *, device: Any = None, kernel: Any = "auto", threads: Any = None, batch_size: Any = None
+        self,
+        cells: Sequence[Cell],
+        seed: int,
+        *,
+        device: Any = None,
+        kernel: Any = "auto",
+        threads: Any = None,
+        batch_size: Any = None,
     ) -> None:
         self.cells, self.seed = cells, seed
         self.devices = find_devices(device)
         self.platform = self.devices[0].platform
-        self.threads = default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
+        self.threads = (
+            default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
+        )
         wide = self.platform != "cpu"
-        if choice("kernel", kernel, ("auto", "xla", "fused")) == "fused":
-            raise InputError("kernel='fused' cannot run: it needs a GPU")
-        self.kernel = "xla"
-        limit = min(sizes.choose_batch(cell.plan, True) for cell in cells)
-        chosen = [sizes.choose_batch(cell.plan, wide) for cell in cells]
-        self._sizes = chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
+        limit = min(sizes.choose_batch(cell.plan, True, self.devices[0]) for cell in cells)
+        chosen = [sizes.choose_batch(cell.plan, wide, self.devices[0]) for cell in cells]
+        self._sizes = (
+            chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
+        )
         self._batch = max(self._sizes) if len(cells) == 1 else min(max(self._sizes), 8 * min(self._sizes))
         self._spans = shared_spans([cell.plan for cell in cells])
         self._kernels = {span.plan: kernel_for(span.plan, self._batch, wide) for span in self._spans}
+        request, first = choice("kernel", kernel, KERNELS), self.devices[0]
+        streams: Any = self._kernels or {cells[0].plan: None}
+        self._choices = {
+            plan: choose_kernel(request, plan, static, self._batch, first) for plan, static in streams.items()
+        }
+        self.kernel = " and ".join(sorted({chosen.name for chosen in self._choices.values()}))
+        self.kernel_reason = "; ".join(sorted({chosen.reason for chosen in self._choices.values()}))
         with double_precision():  # copied to each device once
-            self._shapes = {(plan, device): jax.device_put(plan.shape, device) for plan in self._kernels for device in self.devices}
+            self._shapes = {
+                (plan, device): jax.device_put(plan.shape, device)
+                for plan in self._kernels
+                for device in self.devices
+            }
             self._inputs = {
-                (index, device): ((plan.layout, self._sizes[index]), *jax.device_put((plan.constants, numbers), device))
+                (index, device): (
+                    (plan.layout, self._sizes[index]),
+                    *jax.device_put((plan.constants, numbers), device),
+                )
                 for index, (plan, numbers) in enumerate(cells)
                 for device in self.devices
             }
         self._budget = sizes.task_cost(wide)
-        self._finish_cost = sum(sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells)
-        self.cost = self._finish_cost + sum((s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans)
+        self._finish_cost = sum(
+            sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells
+        )
+        self.cost = self._finish_cost + sum(
+            (s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans
+        )
 
     def _finisher(self, index: int) -> Any:
         return compiled(finish, self.platform, self.cells[index].plan.layout.light)
@@ -112,7 +160,9 @@ class Driver:
         size, n = self._sizes[index], self.cells[index].plan.layout.n
         streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if self.cells[index].plan.pieces else None
         with double_precision(), jax.default_device(self.devices[0]):
-            return self._finisher(index).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
+            return self._finisher(index).trace(
+                *self._inputs[index, self.devices[0]], _which(0, range(1)), streamed
+            )
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
@@ -133,18 +183,38 @@ class Driver:
             tiling, row_cost = self._kernels[span.plan].tiling, sizes.row_cost(span.plan.layout)
             # Many replicates over few rows, so that the rows' weights are computed for all of them at once.
             rows = min(span.stop - span.start, tiling.segments * bits.SEGMENT)
-            count = min(len(block), max(1, int(self._budget / (rows * row_cost * tiling.replicates))) * tiling.replicates)
+            count = min(
+                len(block),
+                max(1, int(self._budget / (rows * row_cost * tiling.replicates))) * tiling.replicates,
+            )
             affordable = self._budget / (max(count, tiling.replicates) * row_cost)
-            unit = tiling.segments * bits.SEGMENT if tiling.segments > 1 or affordable > bits.SEGMENT else 4 * bits.CHUNK
+            unit = (
+                tiling.segments * bits.SEGMENT
+                if tiling.segments > 1 or affordable > bits.SEGMENT
+                else 4 * bits.CHUNK
+            )
             stride = max(1, int(affordable / unit)) * unit
             origin = span.start - span.start % min(unit, bits.SEGMENT)
             for first in range(0, len(block), count):
                 for row in range(origin, span.stop, stride):
-                    yield _Task(block, block[first : first + count], span, max(row, span.start), min(row + stride, span.stop))
+                    yield _Task(
+                        block,
+                        block[first : first + count],
+                        span,
+                        max(row, span.start),
+                        min(row + stride, span.stop),
+                    )
 
     def _stream(self, task: _Task, device: Any) -> np.ndarray:
         plan, which, run = task.span.plan, _which(self.seed, task.part), compiled(stream, self.platform)
-        gram = run((self._kernels[plan], self._batch), self._shapes[plan, device], which, task.start, task.stop, task.span.double)
+        gram = run(
+            (self._choices[plan].function, self._kernels[plan], self._batch),
+            self._shapes[plan, device],
+            which,
+            task.start,
+            task.stop,
+            task.span.double,
+        )
         return np.asarray(gram)[: len(task.part)]
 
     def _finish(self, work: tuple[range, dict[int, np.ndarray]], device: Any) -> Batch:
@@ -156,9 +226,13 @@ class Driver:
                 part, streamed = block[first : first + size], grams.get(index)
                 if streamed is not None:  # a short batch is filled with copies, which are as easy to solve
                     streamed = np.resize(streamed[first : first + size], (size, *streamed.shape[1:]))
-                fields, finite = self._finisher(index)(*self._inputs[index, device], _which(self.seed, part), streamed)
+                fields, finite = self._finisher(index)(
+                    *self._inputs[index, device], _which(self.seed, part), streamed
+                )
                 if not np.asarray(finite).all():
-                    raise FloatingPointError(f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: its scores overflowed or a solver failed")
+                    raise FloatingPointError(
+                        f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: its scores overflowed or a solver failed"
+                    )
                 parts.append(jax.tree.map(lambda x, count=len(part): np.asarray(x)[:count], fields))
             cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
         return Batch(block, cells)
@@ -188,7 +262,9 @@ class Driver:
             yield from ((block, {}) for block in self._blocks(replicates))
             return
         tasks = itertools.chain.from_iterable(map(self._tasks, self._blocks(replicates)))
-        for block, results in itertools.groupby(self._in_order(pool, self._stream, tasks), lambda result: result[0].block):
+        for block, results in itertools.groupby(
+            self._in_order(pool, self._stream, tasks), lambda result: result[0].block
+        ):
             sums: dict[int, np.ndarray] = {}
             for task, gram in results:
                 first = task.part.start - block.start
@@ -196,10 +272,14 @@ class Driver:
                     if index not in sums:
                         sums[index] = np.zeros((len(block), *gram.shape[1:]))
                     sums[index][first : first + len(gram)] += scale * gram
-                advance(len(gram) * (task.stop - task.start) * sizes.row_cost(task.span.plan.layout) / self.cost)
+                advance(
+                    len(gram) * (task.stop - task.start) * sizes.row_cost(task.span.plan.layout) / self.cost
+                )
             yield block, sums
 
-    def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
+    def run(
+        self, replicates: range, advance: Callable[[float], None] = lambda _: None
+    ) -> Generator[Batch, None, None]:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""
         with contextlib.ExitStack() as stack:
             pool = ThreadPoolExecutor(self.threads, "hdlss")

@@ -63,7 +63,9 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
     if layout.route == "limit":
         spread = jnp.ones((n, len(keys))) if scales is None else scales**2
-        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None])
+        return Noise(
+            spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None]
+        )
     extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
         factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
@@ -73,7 +75,9 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
         gram += wishart_sum(keys, n, jnp.asarray(constants.block_scales), jnp.asarray(constants.block_dfs))
     if scales is not None:
         gram *= scales.T[:, None] * scales.T[:, :, None]
-    dominant = _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
+    dominant = (
+        _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
+    )
     return Noise(spikes, extra, gram, dominant if len(dominant) else None)
 
 
@@ -88,7 +92,11 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
     found = (svd_components if layout.light else components)(parts, k, m, vectors)
-    return found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
+    return (
+        found._replace(vectors=dual.uncentred(found.vectors))
+        if found.vectors is not None and layout.center
+        else found
+    )
 
 
 def _evaluate(name: str, function: Any, sample: Sample) -> Array:
@@ -105,11 +113,15 @@ def _statistics(statistics: dict[str, Statistic], sample: Sample) -> dict[str, A
     for name, statistic in statistics.items():
         shape = values[name].shape
         if statistic.interval and shape[-1:] != (2,):
-            raise InputError(f"statistics[{name!r}] is an interval, so its last axis must be (lower, upper), not {shape}")
+            raise InputError(
+                f"statistics[{name!r}] is an interval, so its last axis must be (lower, upper), not {shape}"
+            )
         shape = shape[: len(shape) - statistic.interval]
         if name in truths:
             if truths[name].shape not in ((), shape):
-                raise InputError(f"statistics[{name!r}] has shape {shape}, but its truth has shape {truths[name].shape}")
+                raise InputError(
+                    f"statistics[{name!r}] has shape {shape}, but its truth has shape {truths[name].shape}"
+                )
             truths[name] = jnp.broadcast_to(truths[name], shape)
     return {STATISTICS: values, TRUTH: truths}
 
@@ -143,9 +155,17 @@ def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: 
 
     def one(fields: dict[str, Array], numbers: Parameters, spikes: Array) -> dict[str, Any]:
         leading = jnp.concatenate([spikes, numbers.tail_factor * constants.extra_values])
-        setting = {"sigma2": numbers.sigma2, "alpha": numbers.alpha, "tau2": numbers.tau2, "population_eigenvalues": leading}
+        setting = {
+            "sigma2": numbers.sigma2,
+            "alpha": numbers.alpha,
+            "tau2": numbers.tau2,
+            "population_eigenvalues": leading,
+        }
         tail_sum = numbers.tail_factor * constants.tail_sum
-        return _statistics(dict(layout.statistics), Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum))
+        return _statistics(
+            dict(layout.statistics),
+            Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum),
+        )
 
     each = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), (numbers, spikes.T))
     return result | jax.vmap(one)(fields, *each)

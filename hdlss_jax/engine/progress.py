@@ -16,11 +16,15 @@ def _bar() -> Any:
 
     columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
     label = progress.TextColumn("{task.description}", markup=False)
-    return progress.Progress(label, *columns, progress.TextColumn("left"), console=Console(stderr=True), transient=True)
+    return progress.Progress(
+        label, *columns, progress.TextColumn("left"), console=Console(stderr=True), transient=True
+    )
 
 
 @contextlib.contextmanager
-def show_progress(total: float, label: str, shown: bool | None, advice: str | None = None) -> Iterator[Callable[[float], None]]:
+def show_progress(
+    total: float, label: str, shown: bool | None, advice: str | None = None
+) -> Iterator[Callable[[float], None]]:
     """A function that reports work done. With `shown=None` the bar appears on a terminal only.
 
     `advice` is printed once, if more than an hour is left.

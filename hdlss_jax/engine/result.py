@@ -34,6 +34,7 @@ class Result(Fields):
         method: "stream", "exact" or "binned".
         route: how T was got: "stream", "banded" or "wishart".
         error_bound: the error in the skewness of T's diagonal; 0 unless the method is "binned".
+        kernel, kernel_reason: which kernel streamed, "xla" or "fused", and why.
         versions: of this package, its random stream, JAX and NumPy.
     """
 
@@ -49,6 +50,7 @@ class Result(Fields):
     error_bound: float
     device: str
     kernel: str
+    kernel_reason: str
     versions: dict[str, str]
     _limit: Callable[[], Fields]
 
@@ -78,20 +80,30 @@ class Result(Fields):
         m = self.model.m
         arrays = {"eigenvalues": fields.eigenvalues[:, : m + 1], "angles": fields.angles[:, :m]}
         if m > 1:
-            arrays |= {"subspace_angles": fields.subspace_angles[:, :m]} | {name: getattr(fields, name) for name in FIELDS[4:]}
+            arrays |= {"subspace_angles": fields.subspace_angles[:, :m]} | {
+                name: getattr(fields, name) for name in FIELDS[4:]
+            }
         return arrays
 
     def summary_rows(self, quantiles: Sequence[float] = QUANTILES) -> list[dict[str, Any]]:
         """The rows of `summary`, as dictionaries."""
         measures: dict[str, Any] = {"mean": errors.mean}
         for p in quantiles:
-            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(errors.quantile, p=p)
+            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(
+                errors.quantile, p=p
+            )
         limits = dict(_columns(self._leading(self.limit)))
         rows = []
         for field, values in _columns(self._leading(self) | self.statistics):
             for name, measure in measures.items():
-                numbers = (*measure(values), *(measure(limits[field]) if field in limits else (np.nan, np.nan)))
-                rows.append({"field": field, "measure": name} | dict(zip(("value", "se", "limit", "limit_se"), map(float, numbers), strict=True)))
+                numbers = (
+                    *measure(values),
+                    *(measure(limits[field]) if field in limits else (np.nan, np.nan)),
+                )
+                rows.append(
+                    {"field": field, "measure": name}
+                    | dict(zip(("value", "se", "limit", "limit_se"), map(float, numbers), strict=True))
+                )
         return rows
 
     def summary(self, quantiles: Sequence[float] = QUANTILES) -> "pd.DataFrame":
@@ -108,7 +120,9 @@ class Result(Fields):
 
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]
-        shown = {name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")}
+        shown = {
+            name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")
+        }
         for field, values in _columns({name: values[:, :4] for name, values in shown.items()}):
             value, error = errors.mean(values)
             lines.append(f"  {field:15} mean {value:<12.6g} ± {error:.2g}")

@@ -3,6 +3,8 @@
 None of these sizes depends on the number of replicates, so a new number compiles nothing.
 """
 
+from typing import Any
+
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Layout, Plan
 from hdlss_jax.kernels.bits import CHUNK, SEGMENT
 from hdlss_jax.kernels.stream import Tiling
@@ -23,17 +25,23 @@ def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
     return Tiling(min(width // segments, batch & -batch), segments, rows)
 
 
-def choose_batch(plan: Plan, wide: bool) -> int:
+def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
     """How many replicates are decomposed at once."""
     layout = plan.layout
     n, k = layout.n, max(layout.k, layout.m)
-    dense = layout.route != "banded" and (layout.route != "limit" or layout.keep or layout.law.scales_observations)
+    dense = layout.route != "banded" and (
+        layout.route != "limit" or layout.keep or layout.law.scales_observations
+    )
     if wide:
         return min(_power_of_two(2**26 / (n * (k + 2 * layout.q + n))), 2**18)
-    if sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS:  # solving then costs next to nothing
+    if (
+        sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS
+    ):  # solving then costs next to nothing
         return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
-        return max(min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**13 / n))  # for the QR solver
+        return max(
+            min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**13 / n)
+        )  # for the QR solver
     entries = n * (k + 2 * layout.q + (n if dense else 0))
     batch = min(_power_of_two(2**17 / entries), 2048)
     # The band solver vectorises across 32 or more replicates, or else within a single one.

@@ -76,4 +76,6 @@ def spherical_components(rows: Array, level: Array, k: int) -> Components:
         return jnp.concatenate([x, jnp.broadcast_to(fill, (k - m, *x.shape[1:]))])
 
     loadings = turn * divide(sizes, root(values))[:, None]
-    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines)
+    return Components(
+        padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines
+    )

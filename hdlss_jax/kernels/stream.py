@@ -49,7 +49,9 @@ def outer(y: Array) -> Array:
     return _symmetric(_strips(y))
 
 
-def _products(law: Law, keys: Array, n: int, segments: Array, roots: Array, first: Array, last: Array) -> Array:
+def _products(
+    law: Law, keys: Array, n: int, segments: Array, roots: Array, first: Array, last: Array
+) -> Array:
     """Steps first ≤ step < last of the segments, weighted by `roots` (G, steps, size): shape (R, n, n)."""
     size = roots.shape[-1]
     lanes = seed_segments(keys, n, segments, min(size, LANES))
@@ -74,7 +76,9 @@ def _agreements(keys: Array, n: int, segments: Array, inside: Array) -> Array:
     width = min(inside.shape[1], LANES)
     masks = jnp.sum(planes[..., :width].astype(U32) << (U32(31) - bits.iota(32, 1)), 2, dtype=U32)
     used = -(-inside.shape[1] // (32 * LANES))
-    words = jnp.concatenate([w & masks[:, i, None] for i, w in enumerate(seed_segments(keys, n, segments, width)[:used])], -1)
+    words = jnp.concatenate(
+        [w & masks[:, i, None] for i, w in enumerate(seed_segments(keys, n, segments, width)[:used])], -1
+    )
 
     def against(row: Array) -> Array:
         return jnp.sum(lax.population_count(words ^ row[:, :, None]).astype(np.int32), -1, dtype=np.int32)

@@ -77,7 +77,9 @@ class PowerLaw(Tail):
             )
 
     def spectrum(self, m: int, d: int) -> Spectrum:
-        return _spectrum(Power(self.beta) if self.beta else Constant(), Run(m, d, 1.0), normalize=self.normalize)
+        return _spectrum(
+            Power(self.beta) if self.beta else Constant(), Run(m, d, 1.0), normalize=self.normalize
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +107,10 @@ class Steps(Tail):
         shares = list(itertools.accumulate(map(Fraction, self.fractions), initial=Fraction(0)))
         edges = [m + round(share / shares[-1] * (d - m)) for share in shares]
         top = max(self.levels)
-        runs = (Run(*ends, level / top) for ends, level in zip(itertools.pairwise(edges), self.levels, strict=True))
+        runs = (
+            Run(*ends, level / top)
+            for ends, level in zip(itertools.pairwise(edges), self.levels, strict=True)
+        )
         return _spectrum(Constant(), *runs, normalize=True)
 
 
@@ -157,5 +162,7 @@ class Explicit(Tail):
 
     def spectrum(self, m: int, d: int) -> Spectrum:
         if len(self.values) != d - m:
-            raise InputError(f"d={d} does not match the tail: {m} spikes and {len(self.values)} values make d={m + len(self.values)}")
+            raise InputError(
+                f"d={d} does not match the tail: {m} spikes and {len(self.values)} values make d={m + len(self.values)}"
+            )
         return _spectrum(Table(self._scaled, m, self._digest), Run(m, d, float(self.values.any())))

@@ -1,0 +1,15 @@
+"""Tests run with strict promotion, which the library must neither need nor change."""
+
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(params=[False, True], ids=["x32", "x64"])
+def x64(request):
+    with jax.enable_x64(request.param):
+        yield request.param
