@@ -57,9 +57,7 @@ def cases() -> Iterator[tuple[str, Any]]:
             )
     yield (
         "binned n=20 d=1e+12",
-        functools.partial(
-            alone, model=hd.SpikedModel(tail=hd.tails.PowerLaw(0.5)), d=10**12, method="binned"
-        ),
+        functools.partial(alone, model=hd.SpikedModel(tail=hd.tails.PowerLaw(0.5)), d=10**12, method="binned"),
     )
 
 

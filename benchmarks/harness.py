@@ -36,8 +36,7 @@ def threaded(batch: Callable[[int, int], Outputs], size: int) -> Runner:
 def check(name: str, theirs: Outputs, ours: Outputs) -> None:
     """Stop unless the means of the first and last eigenvalue and of |û₁′u₁| agree within 6 standard errors."""
     a, b = (
-        np.column_stack([values[:, 0], values[:, -1], abs(products[:, 0, 0])])
-        for values, products in (theirs, ours)
+        np.column_stack([values[:, 0], values[:, -1], abs(products[:, 0, 0])]) for values, products in (theirs, ours)
     )
     error = np.maximum(a.std(0), b.std(0)) * (1 / len(a) + 1 / len(b)) ** 0.5
     if not np.all(abs(a.mean(0) - b.mean(0)) <= 6 * error):
@@ -70,9 +69,7 @@ def race(runners: dict[str, Runner], seconds: float = 0.3, rounds: int = 5) -> d
 
 def compare(case: str, target: float, runners: dict[str, Runner], unit: str, scale: float) -> dict[str, Any]:
     """One row of results, with times multiplied by `scale`. The ratio is to the fastest peer."""
-    times = {
-        name: [float(f"{t * scale:.4g}") for t in quartiles] for name, quartiles in race(runners).items()
-    }
+    times = {name: [float(f"{t * scale:.4g}") for t in quartiles] for name, quartiles in race(runners).items()}
     ours, *peers = (quartiles[1] for quartiles in times.values())
     return {
         "case": case,
@@ -86,9 +83,7 @@ def compare(case: str, target: float, runners: dict[str, Runner], unit: str, sca
 def machine() -> dict[str, Any]:
     """The hardware and versions behind a result."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    cpu = next(
-        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine()
-    )
+    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     wanted = {"hdlss_jax", "jax", "numpy", "scipy", "torch", "mkl_random", "scikit-learn"}
     versions = {d.name: d.version for d in metadata.distributions() if d.name in wanted}
     avx512 = any("avx512f" in line for line in lines)

@@ -17,9 +17,7 @@ import hdlss_jax as hd
 
 torch.set_num_threads(1)
 ENTRIES = 60_000  # a chunk that stays in cache
-Sampler = Callable[
-    [tuple[int, ...]], np.ndarray
-]  # scores up to a constant factor, which goes into the weights
+Sampler = Callable[[tuple[int, ...]], np.ndarray]  # scores up to a constant factor, which goes into the weights
 
 
 def ours(model: hd.SpikedModel, **options: Any) -> Runner:
@@ -44,11 +42,7 @@ def unit_factor(law: Any) -> float:
     name = type(law).__name__
     if name in ("StudentT", "BlockT"):
         return ((law.df - 2) / law.df) ** 0.5
-    return (
-        (2 / law.df) ** 0.5
-        if name == "ChiSquare"
-        else {"Uniform": 12**0.5, "Laplace": 0.5**0.5}.get(name, 1.0)
-    )
+    return (2 / law.df) ** 0.5 if name == "ChiSquare" else {"Uniform": 12**0.5, "Laplace": 0.5**0.5}.get(name, 1.0)
 
 
 def _signs(raw: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -57,9 +51,7 @@ def _signs(raw: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _blocked(law: Any, normal: Sampler, rng: Any, shape: tuple[int, ...]) -> np.ndarray:
-    scales = np.sqrt(law.df / rng.chisquare(law.df, (*shape[:-1], -(-shape[-1] // law.block)))).astype(
-        np.float32
-    )
+    scales = np.sqrt(law.df / rng.chisquare(law.df, (*shape[:-1], -(-shape[-1] // law.block)))).astype(np.float32)
     z = normal(shape)
     z *= np.repeat(scales, law.block, -1)[..., : shape[-1]]
     return z
@@ -159,9 +151,7 @@ def plain_jax(model: hd.SpikedModel, n: int, d: int) -> Runner:
             y = jax.random.normal(chunk[0], (n, weights.shape[1]), jnp.float32) * chunk[1]
             return total + y @ y.T, None
 
-        return jax.lax.scan(
-            add, jnp.zeros((n, n)), (jax.random.split(jax.random.key(seed), chunks), weights)
-        )[0]
+        return jax.lax.scan(add, jnp.zeros((n, n)), (jax.random.split(jax.random.key(seed), chunks), weights))[0]
 
     on_device = jnp.asarray(weights)
 

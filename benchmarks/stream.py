@@ -76,9 +76,7 @@ def cases() -> Iterator[tuple[str, Any]]:
     ]:
         yield (
             f"Gaussian n={n} d={d:.0e}",
-            functools.partial(
-                against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5
-            ),
+            functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=2 if n <= 50 else 1.5),
         )
     for law in (
         S.Rademacher(),

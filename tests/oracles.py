@@ -19,16 +19,14 @@ def brute_force(x, m, k=None, q=None, center=False):
     n, d = x.shape
     x = x - x.mean(0) if center else x
     k, q = k or min(n - center, d), q or m
-    v, s, u = np.linalg.svd(x, full_matrices=False)
+    _, s, u = np.linalg.svd(x, full_matrices=False)
     null = s <= 1e-13 * s[0]
     u[null] = 0
     u *= np.array([-1 if row[i if i < q else 0] < 0 else 1 for i, row in enumerate(u)])[:, None]
 
     def angle(row, inside):
         return (
-            np.arctan2(np.linalg.norm(np.delete(row, inside)), np.linalg.norm(row[inside]))
-            if row.any()
-            else np.pi / 2
+            np.arctan2(np.linalg.norm(np.delete(row, inside)), np.linalg.norm(row[inside])) if row.any() else np.pi / 2
         )
 
     cosines = np.linalg.svd(u[:m, :m], compute_uv=False)
@@ -53,9 +51,7 @@ def high_precision(w, tail, n=None):
         m, n = w.cols, n or w.rows
         values, vectors = mpmath.eigsy(w * w.T + tail)
         order = sorted(range(w.rows), key=lambda i: -values[i])
-        products = [
-            [(w[:, j].T * vectors[:, i])[0] / mpmath.sqrt(values[i]) for j in range(m)] for i in order
-        ]
+        products = [[(w[:, j].T * vectors[:, i])[0] / mpmath.sqrt(values[i]) for j in range(m)] for i in order]
         products = [[x * mpmath.sign(row[i if i < m else 0]) for x in row] for i, row in enumerate(products)]
         cosines = sorted(mpmath.svd_r(mpmath.matrix(products[:m]), compute_uv=False))
         fields = {

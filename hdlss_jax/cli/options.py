@@ -8,9 +8,7 @@ import typer
 
 from hdlss_jax._checks import InputError, brief
 
-TAILS = (
-    "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
-)
+TAILS = "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
 LAWS = "gaussian, rademacher, uniform, laplace, student-t:DF, chi-square:DF, block-t:DF,BLOCK or multivariate-t:DF."
 
 
@@ -21,9 +19,7 @@ def text(name: str, description: str, metavar: str = "NUMBER") -> Any:
 
 N = Annotated[str, text("--n", "Observations in each data set.")]
 D = Annotated[str, text("--d", "The dimension, such as 1e6.")]
-Sigma2 = Annotated[
-    str, text("--sigma2", "Spike sizes, separated by commas: eigenvalue j is sigma2 * d^alpha.", "LIST")
-]
+Sigma2 = Annotated[str, text("--sigma2", "Spike sizes, separated by commas: eigenvalue j is sigma2 * d^alpha.", "LIST")]
 Alpha = Annotated[str, text("--alpha", "One exponent, or one for each spike.", "LIST")]
 Tau2 = Annotated[str, text("--tau2", "The mean of the tail eigenvalues.")]
 Tail = Annotated[str, text("--tail", TAILS, "TAIL")]
@@ -34,13 +30,9 @@ Seed = Annotated[str, text("--seed", "The same seed gives the same replicates.")
 Method = Annotated[str, text("--method", "auto, stream, exact or binned.", "NAME")]
 Center = Annotated[bool, typer.Option("--center", help="Subtract the sample mean.")]
 Components = Annotated[str | None, text("--components", "How many components. Fewer are faster.")]
-Directions = Annotated[
-    str | None, text("--directions", "How many population directions; by default the spikes.")
-]
+Directions = Annotated[str | None, text("--directions", "How many population directions; by default the spikes.")]
 Tolerance = Annotated[str | None, text("--tolerance", "For --method binned: the largest error in skewness.")]
-Device = Annotated[
-    str | None, text("--device", "cpu, gpu or gpu:1. By default the GPUs, or else the CPU.", "NAME")
-]
+Device = Annotated[str | None, text("--device", "cpu, gpu or gpu:1. By default the GPUs, or else the CPU.", "NAME")]
 Kernel = Annotated[str, text("--kernel", "auto, xla or fused.", "NAME")]
 Threads = Annotated[str | None, text("--threads", "Tasks at once; by default one for each core.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
@@ -75,15 +67,9 @@ def _listed_values(path: str) -> Any:
     import numpy as np
 
     try:
-        return (
-            np.load(path)
-            if Path(path).suffix.lower() == ".npy"
-            else np.loadtxt(path, encoding="utf-8-sig", ndmin=1)
-        )
+        return np.load(path) if Path(path).suffix.lower() == ".npy" else np.loadtxt(path, encoding="utf-8-sig", ndmin=1)
     except (ValueError, EOFError) as error:
-        raise InputError(
-            f"--tail explicit needs a .npy file, or text with one number on each line: {error}"
-        ) from None
+        raise InputError(f"--tail explicit needs a .npy file, or text with one number on each line: {error}") from None
 
 
 def _named(name: str, value: str, module: Any, forms: str) -> Any:
@@ -92,9 +78,7 @@ def _named(name: str, value: str, module: Any, forms: str) -> Any:
     wanted = "".join(filter(str.isalnum, kind)).lower()
     classes = {label.lower(): getattr(module, label) for label in module.__all__ if label != "Custom"}
     found = [
-        cls
-        for label, cls in classes.items()
-        if wanted and label.startswith(wanted) and not inspect.isabstract(cls)
+        cls for label, cls in classes.items() if wanted and label.startswith(wanted) and not inspect.isabstract(cls)
     ]
     if len(found) == 1 and found[0].__name__ == "Explicit" and rest:
         return found[0](_listed_values(rest))

@@ -44,9 +44,7 @@ def simulate(
         "method": method,
         "center": center,
     }
-    with ThreadPoolExecutor(
-        1
-    ) as side:  # the limit's kernel compiles beside the main one, which reports any mistake
+    with ThreadPoolExecutor(1) as side:  # the limit's kernel compiles beside the main one, which reports any mistake
         side.submit(lambda: engine.simulate_limit(model, make_plan(model, **shape), 1, 0, device=device))
         result = engine.simulate(model, device=device, kernel=kernel, **sizes | shape)
     if json:

@@ -37,9 +37,7 @@ def find_devices(device: Any) -> tuple[Any, ...]:
             return tuple(jax.local_devices(backend="cpu"))
     platform, _, index = device.lower().partition(":") if isinstance(device, str) else ("", "", "")
     if not platform or not (index.isdecimal() or not index):
-        raise InputError(
-            f"device must be a JAX device or a name such as 'cpu', 'gpu' or 'gpu:1', not {brief(device)}"
-        )
+        raise InputError(f"device must be a JAX device or a name such as 'cpu', 'gpu' or 'gpu:1', not {brief(device)}")
     try:
         devices = jax.local_devices(backend=platform)
         if index and int(index) >= len(devices):

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -60,9 +61,7 @@ def _keys(which: Array, size: int) -> Array:
     """The replicates' key data, repeated to fill the shape (size, 2)."""
     seed, first, count = which
     return bits.once(
-        jnp.stack(
-            bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1
-        )
+        jnp.stack(bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1)
     )
 
 
@@ -88,9 +87,7 @@ def finish(
 ) -> Any:
     """The fields of a batch of the given size, and which replicates are finite."""
     layout, size = static
-    fields = compute_fields(
-        layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers
-    )
+    fields = compute_fields(layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers)
     return fields, jnp.isfinite(
         sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"]
     )
@@ -112,15 +109,11 @@ class Driver:
         self.cells, self.seed = cells, seed
         self.devices = find_devices(device)
         self.platform = self.devices[0].platform
-        self.threads = (
-            default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
-        )
+        self.threads = default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
         wide = self.platform != "cpu"
         limit = min(sizes.choose_batch(cell.plan, True, self.devices[0]) for cell in cells)
         chosen = [sizes.choose_batch(cell.plan, wide, self.devices[0]) for cell in cells]
-        self._sizes = (
-            chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
-        )
+        self._sizes = chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
         self._batch = max(self._sizes) if len(cells) == 1 else min(max(self._sizes), 8 * min(self._sizes))
         self._spans = shared_spans([cell.plan for cell in cells])
         self._kernels = {span.plan: kernel_for(span.plan, self._batch, wide) for span in self._spans}
@@ -133,9 +126,7 @@ class Driver:
         self.kernel_reason = "; ".join(sorted({chosen.reason for chosen in self._choices.values()}))
         with double_precision():  # copied to each device once
             self._shapes = {
-                (plan, device): jax.device_put(plan.shape, device)
-                for plan in self._kernels
-                for device in self.devices
+                (plan, device): jax.device_put(plan.shape, device) for plan in self._kernels for device in self.devices
             }
             self._inputs = {
                 (index, device): (
@@ -149,9 +140,7 @@ class Driver:
         self._finish_cost = sum(
             sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells
         )
-        self.cost = self._finish_cost + sum(
-            (s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans
-        )
+        self.cost = self._finish_cost + sum((s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans)
 
     def _finisher(self, index: int) -> Any:
         return compiled(finish, self.platform, self.cells[index].plan.layout.light)
@@ -160,9 +149,7 @@ class Driver:
         size, n = self._sizes[index], self.cells[index].plan.layout.n
         streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if self.cells[index].plan.pieces else None
         with double_precision(), jax.default_device(self.devices[0]):
-            return self._finisher(index).trace(
-                *self._inputs[index, self.devices[0]], _which(0, range(1)), streamed
-            )
+            return self._finisher(index).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
@@ -189,9 +176,7 @@ class Driver:
             )
             affordable = self._budget / (max(count, tiling.replicates) * row_cost)
             unit = (
-                tiling.segments * bits.SEGMENT
-                if tiling.segments > 1 or affordable > bits.SEGMENT
-                else 4 * bits.CHUNK
+                tiling.segments * bits.SEGMENT if tiling.segments > 1 or affordable > bits.SEGMENT else 4 * bits.CHUNK
             )
             stride = max(1, int(affordable / unit)) * unit
             origin = span.start - span.start % min(unit, bits.SEGMENT)
@@ -226,14 +211,12 @@ class Driver:
                 part, streamed = block[first : first + size], grams.get(index)
                 if streamed is not None:  # a short batch is filled with copies, which are as easy to solve
                     streamed = np.resize(streamed[first : first + size], (size, *streamed.shape[1:]))
-                fields, finite = self._finisher(index)(
-                    *self._inputs[index, device], _which(self.seed, part), streamed
-                )
+                fields, finite = self._finisher(index)(*self._inputs[index, device], _which(self.seed, part), streamed)
                 if not np.asarray(finite).all():
                     raise FloatingPointError(
-                        f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: its scores overflowed or a solver failed"
+                        f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: a score or a solver failed"
                     )
-                parts.append(jax.tree.map(lambda x, count=len(part): np.asarray(x)[:count], fields))
+                parts.append(jax.tree.map(itemgetter(slice(len(part))), jax.tree.map(np.asarray, fields)))
             cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
         return Batch(block, cells)
 
@@ -272,14 +255,10 @@ class Driver:
                     if index not in sums:
                         sums[index] = np.zeros((len(block), *gram.shape[1:]))
                     sums[index][first : first + len(gram)] += scale * gram
-                advance(
-                    len(gram) * (task.stop - task.start) * sizes.row_cost(task.span.plan.layout) / self.cost
-                )
+                advance(len(gram) * (task.stop - task.start) * sizes.row_cost(task.span.plan.layout) / self.cost)
             yield block, sums
 
-    def run(
-        self, replicates: range, advance: Callable[[float], None] = lambda _: None
-    ) -> Generator[Batch, None, None]:
+    def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""
         with contextlib.ExitStack() as stack:
             pool = ThreadPoolExecutor(self.threads, "hdlss")

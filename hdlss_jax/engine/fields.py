@@ -89,9 +89,7 @@ class Statistic:
         if self.truth is not None and not callable(self.truth):
             try:
                 truth = np.asarray(self.truth, float).tolist()
-                object.__setattr__(
-                    self, "truth", tuple(map(float, truth)) if isinstance(truth, list) else truth
-                )
+                object.__setattr__(self, "truth", tuple(map(float, truth)) if isinstance(truth, list) else truth)
             except (TypeError, ValueError):
                 raise InputError(
                     f"truth must be a number, a list of numbers or a function, not {brief(self.truth)}"

@@ -63,9 +63,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
     if layout.route == "limit":
         spread = jnp.ones((n, len(keys))) if scales is None else scales**2
-        return Noise(
-            spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None]
-        )
+        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None])
     extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
         factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
@@ -75,9 +73,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
         gram += wishart_sum(keys, n, jnp.asarray(constants.block_scales), jnp.asarray(constants.block_dfs))
     if scales is not None:
         gram *= scales.T[:, None] * scales.T[:, :, None]
-    dominant = (
-        _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
-    )
+    dominant = _rows(law, keys, n, constants.dominant_rows) * jnp.sqrt(constants.dominant_values)[:, None, None]
     return Noise(spikes, extra, gram, dominant if len(dominant) else None)
 
 
@@ -93,9 +89,7 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
     found = (svd_components if layout.light else components)(parts, k, m, vectors)
     return (
-        found._replace(vectors=dual.uncentred(found.vectors))
-        if found.vectors is not None and layout.center
-        else found
+        found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
     )
 
 

@@ -115,9 +115,7 @@ def _statistics(statistics: Any) -> tuple[tuple[str, Statistic], ...]:
         raise InputError(f"statistics must map names to hd.Statistic(fn), not {brief(statistics)}")
     for name in statistics:
         if not isinstance(name, str) or not name or name in FIELDS + KEEP:
-            raise InputError(
-                f"statistics need names that are text and are not those of fields; got {brief(name)}"
-            )
+            raise InputError(f"statistics need names that are text and are not those of fields; got {brief(name)}")
     return tuple(statistics.items())
 
 
@@ -158,23 +156,15 @@ def make_plan(
     keep, statistics = _keep(keep), _statistics(statistics)
     tolerance = real("tolerance", tolerance, 1e-8)
     rank = n - bool(center)
-    k = (
-        max(1, min(rank, _positive(model, spectrum, n)))
-        if components is None
-        else integer("components", components)
-    )
+    k = max(1, min(rank, _positive(model, spectrum, n))) if components is None else integer("components", components)
     if k > rank:
-        raise InputError(
-            f"components={k} is more than the {rank} that n={n}{' and centring' * bool(center)} allow"
-        )
+        raise InputError(f"components={k} is more than the {rank} that n={n}{' and centring' * bool(center)} allow")
     q = m if directions is None else integer("directions", directions, m, min(d, 2 * MAX_N))
 
     rest = spectrum.within(q)
     plain = isinstance(model.scores, Gaussian) and not keep and not statistics and q <= rank
     flat = len(spectrum.runs) <= 1
-    route = (
-        "stream" if method == "stream" else "banded" if method == "exact" and plain and flat else "wishart"
-    )
+    route = "stream" if method == "stream" else "banded" if method == "exact" and plain and flat else "wishart"
     # With few rows in effect, their sum may be ill conditioned: the largest are then held one by one.
     dominant = rest.largest(n if route != "banded" and rest.effective_dimension() < 2 * n else 0)
     dominant_values, rest = rest.values(dominant), rest.without(dominant)
@@ -188,9 +178,7 @@ def make_plan(
     table = np.zeros((2, 0 if route == "stream" else len(blocks) // 256 * 256 + 256))
     table[:, : len(blocks)] = np.transpose(blocks)
 
-    counted = model.scores.one_bit and isinstance(
-        spectrum.shape, Constant
-    )  # ±1 scores stream ten times as fast
+    counted = model.scores.one_bit and isinstance(spectrum.shape, Constant)  # ±1 scores stream ten times as fast
     long = streamed.rows > max(DOUBLE_ROWS, 1500 * n) * (10 if counted else 1)
     steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
     return Plan(

@@ -16,9 +16,7 @@ def _bar() -> Any:
 
     columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
     label = progress.TextColumn("{task.description}", markup=False)
-    return progress.Progress(
-        label, *columns, progress.TextColumn("left"), console=Console(stderr=True), transient=True
-    )
+    return progress.Progress(label, *columns, progress.TextColumn("left"), console=Console(stderr=True), transient=True)
 
 
 @contextlib.contextmanager

@@ -49,26 +49,18 @@ def key(seed: Any, replicate: Any = 0) -> Array:
     xp = jnp if any(isinstance(word, jax.core.Tracer) for word in words) else np
     with np.errstate(over="ignore"):
         words = xp.broadcast_arrays(*words)
-        return jax.random.wrap_key_data(
-            xp.stack(bits.threefry(words[:2], *words[2:]), -1), impl="threefry2x32"
-        )
+        return jax.random.wrap_key_data(xp.stack(bits.threefry(words[:2], *words[2:]), -1), impl="threefry2x32")
 
 
 def _key_data(key: Any) -> Array:
     dtype = getattr(key, "dtype", None)
-    data = (
-        jax.random.key_data(key) if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) else key
-    )
+    data = jax.random.key_data(key) if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) else key
     if dtype is None or data.dtype != np.uint32 or data.shape not in ((1,), (2,), (4,)):
         raise InputError(
             f"key must be one JAX key, such as hd.key(seed, replicate), not {brief(key)}; use jax.vmap for many"
         )
     data = jnp.asarray(data)
-    return (
-        jnp.stack(bits.threefry((data[0], data[1]), data[2], data[3]))
-        if len(data) == 4
-        else jnp.resize(data, 2)
-    )
+    return jnp.stack(bits.threefry((data[0], data[1]), data[2], data[3])) if len(data) == 4 else jnp.resize(data, 2)
 
 
 def _streamed(plan: Plan, keys: Array) -> Array:

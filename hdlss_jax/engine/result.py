@@ -89,9 +89,7 @@ class Result(Fields):
         """The rows of `summary`, as dictionaries."""
         measures: dict[str, Any] = {"mean": errors.mean}
         for p in quantiles:
-            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(
-                errors.quantile, p=p
-            )
+            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(errors.quantile, p=p)
         limits = dict(_columns(self._leading(self.limit)))
         rows = []
         for field, values in _columns(self._leading(self) | self.statistics):
@@ -120,9 +118,7 @@ class Result(Fields):
 
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]
-        shown = {
-            name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")
-        }
+        shown = {name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")}
         for field, values in _columns({name: values[:, :4] for name, values in shown.items()}):
             value, error = errors.mean(values)
             lines.append(f"  {field:15} mean {value:<12.6g} ± {error:.2g}")

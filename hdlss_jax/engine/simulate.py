@@ -57,16 +57,12 @@ def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
     return f"Streaming will take hours; method '{method}' can serve this model far sooner."
 
 
-def _collect(
-    model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any
-) -> Any:
+def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any) -> Any:
     driver = Driver([Cell(plan, parameters(model))], seed, **options)
     remedy = f"lower replicates={replicates}, components or keep, or write it to disk with hd.study(out=...)"
     layout = plan.layout
     copies = 1 if layout.route == "limit" else 2  # room for the limit too
-    allocate(
-        jax.ShapeDtypeStruct((replicates, layout.k, layout.q + 2), float), remedy, copies
-    )  # refuse before tracing
+    allocate(jax.ShapeDtypeStruct((replicates, layout.k, layout.q + 2), float), remedy, copies)  # refuse before tracing
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     arrays = jax.tree.leaves(fields)
@@ -142,11 +138,7 @@ def simulate(
     fields, driver = _collect(model, plan, count, seed, progress, device=device, kernel=kernel, **options)
     first = driver.devices[0]
     # By name, so that the result can be pickled. The default device needs none.
-    named = (
-        f"{first.platform}:{jax.local_devices(backend=first.platform).index(first)}"
-        if device is not None
-        else None
-    )
+    named = f"{first.platform}:{jax.local_devices(backend=first.platform).index(first)}" if device is not None else None
     return Result(
         statistics=fields.pop(STATISTICS, {}),
         truth=fields.pop(TRUTH, {}),

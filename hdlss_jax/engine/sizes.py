@@ -29,14 +29,10 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
     """How many replicates are decomposed at once."""
     layout = plan.layout
     n, k = layout.n, max(layout.k, layout.m)
-    dense = layout.route != "banded" and (
-        layout.route != "limit" or layout.keep or layout.law.scales_observations
-    )
+    dense = layout.route != "banded" and (layout.route != "limit" or layout.keep or layout.law.scales_observations)
     if wide:
         return min(_power_of_two(2**26 / (n * (k + 2 * layout.q + n))), 2**18)
-    if (
-        sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS
-    ):  # solving then costs next to nothing
+    if sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS:  # solving then costs next to nothing
         return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
         return max(

@@ -27,29 +27,19 @@ class Kernel(NamedTuple):
 def kernel_for(plan: Plan, batch: int, wide: bool) -> Kernel:
     """The kernel that serves every piece of a plan."""
     stop = max(piece.stop for piece in plan.pieces)
-    return Kernel(
-        plan.layout.law, plan.layout.n, choose_tiling(plan.layout.n, stop, batch, wide), stop > DOUBLE_ROWS
-    )
+    return Kernel(plan.layout.law, plan.layout.n, choose_tiling(plan.layout.n, stop, batch, wide), stop > DOUBLE_ROWS)
 
 
-def sum_rows(
-    kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, stop: Any, double: Any
-) -> Array:
+def sum_rows(kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, stop: Any, double: Any) -> Array:
     """Σ shape(i)·Z_i Z_i′ over start ≤ i < stop, for the first `count` keys: shape (R, n, n)."""
     weights = None if isinstance(shape, Constant) else shape.values
 
     def in_type(dtype: Any) -> Any:
         law, n, tiling, _ = kernel
-        return lambda: stream_gram(
-            keys, count, start, stop, law=law, n=n, weights=weights, dtype=dtype, tiling=tiling
-        )
+        return lambda: stream_gram(keys, count, start, stop, law=law, n=n, weights=weights, dtype=dtype, tiling=tiling)
 
     # Both precisions are in one kernel, so that a new α, which may change the choice, compiles nothing.
-    return (
-        lax.cond(double, in_type(jnp.float64), in_type(jnp.float32))
-        if kernel.mixed
-        else in_type(jnp.float64)()
-    )
+    return lax.cond(double, in_type(jnp.float64), in_type(jnp.float32)) if kernel.mixed else in_type(jnp.float64)()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,8 +68,6 @@ def shared_spans(plans: Sequence[Plan]) -> list[Span]:
             if users:
                 double = any(piece.double for piece in users.values())
                 spans.append(
-                    Span(
-                        furthest, start, stop, double, {index: piece.scale for index, piece in users.items()}
-                    )
+                    Span(furthest, start, stop, double, {index: piece.scale for index, piece in users.items()})
                 )
     return spans

@@ -30,13 +30,9 @@ def measure(found: Components, n: int, k: int) -> dict[str, Array]:
 
     def angle(inside: np.ndarray, size: int) -> Array:
         squares = products[:size] ** 2
-        return _angle(
-            root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1))
-        )
+        return _angle(root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1)))
 
-    outside = (
-        triangle(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1)) if q > m else found.outside
-    )
+    outside = triangle(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1)) if q > m else found.outside
     sines, cosines = jnp.split(svd(jnp.concatenate([outside, found.loadings[:m, :m]], 2))[1], 2, 1)
     fields = {
         "eigenvalues": found.values[:k] / n,

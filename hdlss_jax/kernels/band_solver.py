@@ -29,10 +29,7 @@ def _eliminate(window: Window, entries: Array, shift: Array) -> tuple[Window, Ar
     pivot = entries[0] - shift - window[0][0]
     inverse = 1 / jnp.where(jnp.abs(pivot) < shift * (EPS / 16), shift * (EPS / 16), pivot)
     after = [
-        [
-            column[r] * inverse * column[c] + (window[r + 1][c + 1] if r + 1 < width else 0)
-            for c in range(r + 1)
-        ]
+        [column[r] * inverse * column[c] + (window[r + 1][c + 1] if r + 1 < width else 0) for c in range(r + 1)]
         for r in range(width)
     ]
     return after, inverse, column
@@ -123,7 +120,5 @@ def leading_eigenpairs(band: Array, low: Array, high: Array, k: int) -> tuple[Ar
     start = np.cos(np.arange(1, n + 1) ** 2.0)
     vectors = jnp.broadcast_to((start / np.linalg.norm(start))[:, None, None], (n, *low.shape))
     state = jnp.int64(0), (low + high) / 2, vectors, jnp.ones(low.shape), jnp.zeros(low.shape, bool)
-    _, values, vectors, scale, done = lax.while_loop(
-        lambda s: (s[0] < _MAX_SOLVES) & ~s[4].all(), iterate, state
-    )
+    _, values, vectors, scale, done = lax.while_loop(lambda s: (s[0] < _MAX_SOLVES) & ~s[4].all(), iterate, state)
     return values, once(vectors * scale), jnp.all(done & (high - low < gap) & (gap > 1e-13 * high), 0)

@@ -62,25 +62,19 @@ def _tridiagonal_form(dual: Dual, basis: bool) -> _Form:
         h = reduction.reflector(rows[0])
         rows, gram = once(reduction.reflect_rows(rows, h)), reduction.reflect_gram(gram, h)
     band, turned = reduction.tridiagonalize(gram + row_gram(rows[1:p]), rows[1:])
-    return _Form(
-        rows[:1, :1], band, turned[: p - 1], mean - radius, mean + radius, turned[p - 1 :] if basis else None
-    )
+    return _Form(rows[:1, :1], band, turned[: p - 1], mean - radius, mean + radius, turned[p - 1 :] if basis else None)
 
 
 def _by_bisection(form: _Form, sizes: Array, k: int, m: int) -> tuple[Array, Array, Array, Array, Array]:
     """Values (k, R); the vectors' products with the rows (k, p, R); v′·band·v (m, m, R); trust; the vectors."""
     n, width, matrix = len(form.band), len(form.corner), form.matrix()
-    phi = jnp.pad(sizes**2, ((0, n - len(sizes)), (0, 0)))[
-        : k + 1
-    ]  # Weyl's inequalities, with room for rounding
+    phi = jnp.pad(sizes**2, ((0, n - len(sizes)), (0, 0)))[: k + 1]  # Weyl's inequalities, with room for rounding
     low, high = (
         phi * (1 - 1e-9) + jnp.maximum(form.low, 0) * (1 - 1e-14),
         phi * (1 + 1e-9) + form.high * (1 + 1e-14),
     )
     values, v, converged = leading_eigenpairs(matrix, low, high, k)
-    products = [
-        total(x.swapaxes(0, 1)[:, None] * v[: x.shape[1], :, None]) for x in (form.corner, form.added)
-    ]
+    products = [total(x.swapaxes(0, 1)[:, None] * v[: x.shape[1], :, None]) for x in (form.corner, form.added)]
     lead = once(v[:, :m])
     image = once(reduction.band_times(form.band, lead))
     quadratic = lax.map(lambda x: total(once(x)[:, None] * image), lead.swapaxes(0, 1))
@@ -97,9 +91,7 @@ def _by_bisection(form: _Form, sizes: Array, k: int, m: int) -> tuple[Array, Arr
 def _by_qr(form: _Form, k: int, m: int) -> tuple[Array, Array, Array, Array]:
     """The same but for the vectors, which this solver never forms."""
     first = jnp.pad(form.corner, ((0, 0), (0, len(form.band) - 1), (0, 0)))
-    values, products, converged = all_eigenpairs(
-        form.matrix(), jnp.concatenate([first, form.added]).swapaxes(0, 1)
-    )
+    values, products, converged = all_eigenpairs(form.matrix(), jnp.concatenate([first, form.added]).swapaxes(0, 1))
     x, phi = products[:, 0], form.corner[0, 0] ** 2
     quadratic = np.eye(m)[:, :, None] * values[:m] - x[:m, None] * x[:m]
     # That difference cancels for a large spike, but the moments of the first row give it as a sum.
@@ -131,17 +123,13 @@ def banded_components(dual: Dual, k: int, m: int, vectors: bool) -> tuple[Compon
     else:  # on a CPU, in groups that stay in cache
         form = lax.platform_dependent(
             dual,
-            cpu=lambda dual: dual.in_groups(
-                lambda part: _tridiagonal_form(part, vectors), max(8, 2**16 // n**2)
-            ),
+            cpu=lambda dual: dual.in_groups(lambda part: _tridiagonal_form(part, vectors), max(8, 2**16 // n**2)),
             default=lambda dual: _tridiagonal_form(dual, vectors),
         )
     if lockstep:
         values, products, quadratic, trusted = _by_qr(form, k, m)
     else:
-        sizes = svd(reduction.triangle(dual.rows) if dual.factor is None and p <= _MAX_WIDTH else dual.rows)[
-            1
-        ]
+        sizes = svd(reduction.triangle(dual.rows) if dual.factor is None and p <= _MAX_WIDTH else dual.rows)[1]
         values, products, quadratic, trusted, v = _by_bisection(form, sizes, k, m)
 
     # The sines of the spike components come from v′Tv: 1 − cos² would leave nothing of a tiny angle.
@@ -154,9 +142,7 @@ def banded_components(dual: Dual, k: int, m: int, vectors: bool) -> tuple[Compon
     level = (form.high + added) / values
     trusted &= jnp.all(_RANGE * level[:m] < jnp.diagonal(outside).T ** 2, 0)
     trusted &= jnp.all(rest[m:] ** 2 > _RANGE * jnp.maximum(level[m:], 1), 0)
-    if (
-        k > m
-    ):  # rounding in the added rows must be small beside the noise's spread, or close to the noise's own
+    if k > m:  # rounding in the added rows must be small beside the noise's spread, or close to the noise's own
         trusted &= added <= jnp.maximum(1e7 * (form.high - form.low), 1e3 * form.high)
     found = None if form.basis is None else jnp.einsum("ijr,jkr->kir", form.basis, v)
     return Components(values, loadings, rest, outside, found), trusted

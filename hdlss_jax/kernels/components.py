@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
 from hdlss_jax.kernels.banded_dual import banded_components
+from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, svd, total
 
@@ -51,8 +52,8 @@ def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
 
     def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
         found, trusted = state
-        index = jnp.argmin(trusted)
-        one = svd_components(dual.take(index, 1), k, m, vectors)
+        index, held = once((jnp.argmin(trusted), dual))  # or, in a batch of one, XLA hoists the SVD and always runs it
+        one = svd_components(held.take(index, 1), k, m, vectors)
         found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
         return found, trusted.at[index].set(True)
 
@@ -76,6 +77,4 @@ def spherical_components(rows: Array, level: Array, k: int) -> Components:
         return jnp.concatenate([x, jnp.broadcast_to(fill, (k - m, *x.shape[1:]))])
 
     loadings = turn * divide(sizes, root(values))[:, None]
-    return Components(
-        padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines
-    )
+    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines)

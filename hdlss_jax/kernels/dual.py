@@ -34,9 +34,7 @@ class Dual(NamedTuple):
     rows: Array  # (p, n, R): those whose entries of û are wanted, the spikes first
     gram: Array | None = None  # (R, n, n): the sum over the rest
     dominant: Array | None = None  # (h, n, R): rows too large to be added to that sum safely
-    factor: Array | None = (
-        None  # (n, p + 1, R): in place of `gram`, a banded factor; `rows` is then (p, p, R)
-    )
+    factor: Array | None = None  # (n, p + 1, R): in place of `gram`, a banded factor; `rows` is then (p, p, R)
 
     @property
     def n(self) -> int:
@@ -56,9 +54,7 @@ class Dual(NamedTuple):
     def centred(self) -> "Dual":
         """The dual of the centred data, in a basis of the n − 1 contrasts. A banded factor is in one already."""
         h = reduction.mean_reflector(self.rows.shape[1])
-        rows, dominant = jax.tree.map(
-            lambda x: reduction.reflect_rows(x, h)[:, 1:], (self.rows, self.dominant)
-        )
+        rows, dominant = jax.tree.map(lambda x: reduction.reflect_rows(x, h)[:, 1:], (self.rows, self.dominant))
         return Dual(
             rows,
             None if self.gram is None else reduction.reflect_gram(self.gram, h)[:, 1:, 1:],
@@ -69,11 +65,7 @@ class Dual(NamedTuple):
     def take(self, first: Array, count: int) -> "Dual":
         """Some consecutive replicates."""
         part = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, count, -1), self._replace(gram=None))
-        return (
-            part
-            if self.gram is None
-            else part._replace(gram=lax.dynamic_slice_in_dim(self.gram, first, count))
-        )
+        return part if self.gram is None else part._replace(gram=lax.dynamic_slice_in_dim(self.gram, first, count))
 
     def in_groups(self, function: Callable[["Dual"], Any], size: int) -> Any:
         """function(self), found for up to `size` replicates at a time. Its results have replicates last."""

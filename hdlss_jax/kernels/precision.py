@@ -133,9 +133,7 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, call: Any) -> list[Any]:
     linear = tuple(ad.is_undefined_primal(leaf) for leaf in leaves)
     unknown, known = _split(leaves, linear)
     types = tuple((leaf.aval.shape[1:], leaf.aval.dtype) for leaf in unknown)
-    results = _SEALED.bind(
-        *known, *map(ad.instantiate_zeros, cotangents), call=_Transpose(call, linear, types)
-    )
+    results = _SEALED.bind(*known, *map(ad.instantiate_zeros, cotangents), call=_Transpose(call, linear, types))
     return _merge(results, [None] * len(known), linear)
 
 

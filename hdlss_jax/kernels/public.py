@@ -100,9 +100,7 @@ def decompose(W: Any, T: Any, *, components: int | None = None, center: bool = F
     with double_precision():
         W, T = jnp.asarray(W), jnp.asarray(T)
         if W.ndim != 2 or T.shape != (len(W), len(W)):
-            raise InputError(
-                f"W must be n×m and T n×n, not {W.shape} and {T.shape}; use jax.vmap for a batch"
-            )
+            raise InputError(f"W must be n×m and T n×n, not {W.shape} and {T.shape}; use jax.vmap for a batch")
         rank = integer("n", len(W), 1, MAX_N) - flag("center", center)
         if not 1 <= W.shape[1] <= rank:
             raise InputError(f"W must have from 1 to {rank} columns, one for each spike, not {W.shape[1]}")

@@ -30,9 +30,7 @@ def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array) -> tuple[Arr
         # Fetched apart from their use: XLA does not vectorise a fused fetch.
         diagonal, off, row = once((a[j + 1], b[j + 1], z[j + 1]))
         radius = once(jnp.sqrt(pivot * pivot + off * off))
-        c, s = once(
-            (jnp.where(radius < _TINY, 1, pivot / radius), jnp.where(radius < _TINY, 0, off / radius))
-        )
+        c, s = once((jnp.where(radius < _TINY, 1, pivot / radius), jnp.where(radius < _TINY, 0, off / radius)))
         below = c * (diagonal - shift) - s * cosine * off
         a = lax.dynamic_update_index_in_dim(a, diagonal + (cosine * pivot - c * below), j, 0)
         b = lax.dynamic_update_index_in_dim(b, sine * radius, j, 0)
@@ -54,9 +52,7 @@ def _descending(values: Array) -> Array:
         return jnp.where((value > values) | ((value == values) & (j < index)), ranks + 1, ranks)
 
     ranks = lax.fori_loop(0, len(values), count, jnp.zeros_like(values)).astype(jnp.int32)
-    return jnp.put_along_axis(
-        ranks, ranks, index.astype(jnp.int32), 0, inplace=False, mode="promise_in_bounds"
-    )
+    return jnp.put_along_axis(ranks, ranks, index.astype(jnp.int32), 0, inplace=False, mode="promise_in_bounds")
 
 
 def all_eigenpairs(band: Array, probes: Array) -> tuple[Array, Array, Array]:
@@ -80,9 +76,7 @@ def all_eigenpairs(band: Array, probes: Array) -> tuple[Array, Array, Array]:
         return sweeps + 1, last - small(a, b, last).all(), a, b, z
 
     start = jnp.int64(0), jnp.uint32(n - 1), band[:, 0], jnp.roll(band[:, 1], 1, 0), probes
-    _, last, values, _, z = lax.while_loop(
-        lambda state: (state[1] > 0) & (state[0] < _SWEEPS * n), step, start
-    )
+    _, last, values, _, z = lax.while_loop(lambda state: (state[1] > 0) & (state[0] < _SWEEPS * n), step, start)
     order = _descending(values)
     values = jnp.take_along_axis(values, order, 0, mode="promise_in_bounds")
     return (

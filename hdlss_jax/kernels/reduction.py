@@ -19,8 +19,7 @@ def reflector(x: Array, pivot: Array | int = 0) -> Array:
     size = root(total(x * x))
     head = once(x[pivot])
     return once(
-        (x + (index == pivot) * jnp.where(head < 0, -size, size))
-        * once(root(divide(1, size * (size + jnp.abs(head)))))
+        (x + (index == pivot) * jnp.where(head < 0, -size, size)) * once(root(divide(1, size * (size + jnp.abs(head)))))
     )
 
 
@@ -63,15 +62,11 @@ def _lockstep_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
 
     stack = lax.scan(step, jnp.concatenate([jnp.moveaxis(gram, 0, -1), rows]), jnp.arange(n - 2))[0]
     index = np.arange(n)
-    return jnp.stack(
-        [stack[index, index], jnp.pad(stack[index[:-1], index[1:]], ((0, 1), (0, 0)))], 1
-    ), stack[n:]
+    return jnp.stack([stack[index, index], jnp.pad(stack[index[:-1], index[1:]], ((0, 1), (0, 0)))], 1), stack[n:]
 
 
 def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
-    packed, diagonal, off, scales = lax.linalg.tridiagonal(
-        gram.mT
-    )  # LAPACK reads by column: this needs no copy
+    packed, diagonal, off, scales = lax.linalg.tridiagonal(gram.mT)  # LAPACK reads by column: this needs no copy
     if len(rows):
         turned = lax.linalg.ormqr(packed[:, 1:, :-1], scales, rows[:, 1:].T, transpose=True)
         rows = jnp.concatenate([rows[:, :1], turned.T], 1)
@@ -96,10 +91,7 @@ def band_gram(factor: Array) -> Array:
     """The band of F′F, where row j of the factor holds columns j…j+width of F."""
     size = factor.shape[1]
     return jnp.stack(
-        [
-            sum(shifted(factor[:, i] * factor[:, i + off], -i) for i in range(size - off))
-            for off in range(size)
-        ],
+        [sum(shifted(factor[:, i] * factor[:, i + off], -i) for i in range(size - off)) for off in range(size)],
         1,
     )
 
@@ -108,9 +100,7 @@ def band_rows(factor: Array) -> Array:
     """The banded factor F written out, as rows (n, n, R)."""
     n, size, count = factor.shape
     # Rows of length n + 1, read as rows of length n, each move one place to the right.
-    return (
-        jnp.pad(factor, ((0, 0), (0, n + 1 - size), (0, 0))).reshape(-1, count)[: n * n].reshape(n, n, count)
-    )
+    return jnp.pad(factor, ((0, 0), (0, n + 1 - size), (0, 0))).reshape(-1, count)[: n * n].reshape(n, n, count)
 
 
 def band_matrix(band: Array) -> Array:

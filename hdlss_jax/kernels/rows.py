@@ -47,9 +47,7 @@ def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
     """The given rows of Z, as float32 of shape (len(rows), n, R)."""
     early = isinstance(rows, np.ndarray) and rows.max() < CHUNK  # then one step serves, with no loop
     row, key, observation = jnp.asarray(rows)[:, None, None], bits.key_words(keys), bits.iota(n, 1)
-    lanes = bits.seed_lanes(
-        key, Use.ROWS, observation, (row % LANES).astype(U32), (row // SEGMENT).astype(U32)
-    )
+    lanes = bits.seed_lanes(key, Use.ROWS, observation, (row % LANES).astype(U32), (row // SEGMENT).astype(U32))
     wanted = (row // CHUNK % STEPS).astype(U32)
 
     def advance(step: Any, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
@@ -57,11 +55,7 @@ def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
         return jnp.where(step == wanted, jnp.where(row % CHUNK < LANES, first, second), state[0]), lanes
 
     start = jnp.zeros(lanes[0].shape, jnp.float32), lanes
-    z, _ = (
-        advance(jnp.uint32(0), start)
-        if early
-        else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
-    )
+    z, _ = advance(jnp.uint32(0), start) if early else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
     size = _block_size(law)
     return bits.once(z if size is None else z * block_scales(law, key, observation, row // size))
 
@@ -72,9 +66,7 @@ def seed_segments(keys: Array, n: int, segments: Array, width: int = LANES) -> L
     return bits.seed_lanes(bits.key_words(keys, 3), Use.ROWS, bits.iota(n, 1), bits.iota(width), segment)
 
 
-def next_chunk(
-    law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array, size: int
-) -> tuple[Array, Lanes]:
+def next_chunk(law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array, size: int) -> tuple[Array, Lanes]:
     """The first `size` rows of one step, as float32 of shape (R, G, n, size), and the lanes after it."""
     pair, lanes = law.step(lanes, step)
     z = pair[0] if size <= LANES else jnp.concatenate(pair, -1)
@@ -83,14 +75,10 @@ def next_chunk(
         return z, lanes
     first = segments * SEGMENT + step.astype(jnp.int64) * CHUNK
     count = (size - 2) // block + 2
-    blocks = (first // block)[:, None, None] + jnp.arange(
-        count if count < 8 else -(-count // 32) * 32
-    )  # whole vectors
+    blocks = (first // block)[:, None, None] + jnp.arange(count if count < 8 else -(-count // 32) * 32)  # whole vectors
     scales = block_scales(law, bits.key_words(keys, 3), bits.iota(z.shape[-2], 1), blocks)
     index = (first[:, None] % block + jnp.arange(size)) // block
-    spread = bits.once(
-        jnp.take_along_axis(bits.once(scales), index[None, :, None], -1, mode="promise_in_bounds")
-    )
+    spread = bits.once(jnp.take_along_axis(bits.once(scales), index[None, :, None], -1, mode="promise_in_bounds"))
     return z * spread, lanes
 
 

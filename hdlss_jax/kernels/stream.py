@@ -49,9 +49,7 @@ def outer(y: Array) -> Array:
     return _symmetric(_strips(y))
 
 
-def _products(
-    law: Law, keys: Array, n: int, segments: Array, roots: Array, first: Array, last: Array
-) -> Array:
+def _products(law: Law, keys: Array, n: int, segments: Array, roots: Array, first: Array, last: Array) -> Array:
     """Steps first ≤ step < last of the segments, weighted by `roots` (G, steps, size): shape (R, n, n)."""
     size = roots.shape[-1]
     lanes = seed_segments(keys, n, segments, min(size, LANES))

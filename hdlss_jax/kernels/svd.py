@@ -67,14 +67,10 @@ def _jacobi(rows: Array) -> Factors:
         skewed = jnp.any((g * size) * g > 1e-16 * (a * size) * b)
         return turn + 1, jnp.where(skewed, 0, quiet + 1), work
 
-    work = jnp.concatenate(
-        [rows, jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))], 1
-    )
+    work = jnp.concatenate([rows, jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))], 1)
     if count > 1:  # a sweep squares the skew, so the one that finds it below 1e-16 finishes the job
         start = jnp.int64(0), jnp.int64(0), work
-        work = lax.while_loop(
-            lambda state: (state[0] < 12 * len(pairs)) & (state[1] < len(pairs)), rotate, start
-        )[2]
+        work = lax.while_loop(lambda state: (state[0] < 12 * len(pairs)) & (state[1] < len(pairs)), rotate, start)[2]
     values = once(norm(work[:, :length], 1))
     return work[:, length:], values, divide(work[:, :length], values[:, None])
 
@@ -92,9 +88,7 @@ def _lapack(rows: Array) -> Factors:
         u, values, vt = iterate(ordered)
     else:
         mild = jnp.all((sizes == 0) | (sizes * _MILD > sizes.max(1, keepdims=True)))
-        u, values, vt = lax.cond(
-            mild, lambda a: tuple(lax.linalg.svd(a, full_matrices=False)), iterate, ordered
-        )
+        u, values, vt = lax.cond(mild, lambda a: tuple(lax.linalg.svd(a, full_matrices=False)), iterate, ordered)
     u = jnp.take_along_axis(u, jnp.argsort(order, 1)[:, :, None], 1)
     return u.transpose(2, 1, 0), values.T, jnp.moveaxis(vt, 0, -1)
 
@@ -103,11 +97,7 @@ def _lapack(rows: Array) -> Factors:
 def svd(rows: Array) -> Factors:
     """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R)."""
     count, length, replicates = rows.shape
-    return (
-        _jacobi(rows)
-        if count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32)
-        else _lapack(rows)
-    )
+    return _jacobi(rows) if count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32) else _lapack(rows)
 
 
 @svd.defjvp

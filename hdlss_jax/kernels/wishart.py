@@ -39,8 +39,6 @@ def band_factor(keys: Array, n: int, width: int, df: Array) -> Array:
     j = jnp.arange(n)[:, None]
     dfs = jnp.stack([df - j, n - width - j + 0.0 * df])
     ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))
-    middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][
-        : width - 1
-    ]
+    middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][: width - 1]
     columns = [ends[0], *(z * (j + i < n) for i, z in enumerate(middle, 1)), ends[1]]
     return bits.once(jnp.stack(columns, 1) * (j < df)[:, None])

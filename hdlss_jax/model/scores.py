@@ -121,9 +121,7 @@ class Laplace(ScoreLaw):
     kurtosis: ClassVar[float] = 6.0
 
     def transform(self, *words: Array) -> Pair:
-        first, second = (
-            variates.signed(variates.chi_square_2(w) * F32(8**-0.5), w << U32(31)) for w in words
-        )
+        first, second = (variates.signed(variates.chi_square_2(w) * F32(8**-0.5), w << U32(31)) for w in words)
         return first, second
 
 
@@ -179,9 +177,7 @@ class ChiSquare(ScoreLaw):
 
     @functools.cached_property
     def _series(self) -> tuple[float, ...]:
-        return variates.normal_series(
-            lambda z: (_chi_square_quantile(self.df, z) - self.df) / (2 * self.df) ** 0.5
-        )
+        return variates.normal_series(lambda z: (_chi_square_quantile(self.df, z) - self.df) / (2 * self.df) ** 0.5)
 
     def transform(self, *words: Array) -> Pair:
         # A quantile transform: with rejection, one rounding could change a score between devices.

@@ -37,9 +37,7 @@ class Shape:
         widths = float(split) * 2.0 ** np.arange(math.ceil(math.log2(stop / split)) + 1)
         edges = np.minimum(np.append(0, np.cumsum(widths)), float(stop - split))
         half = np.diff(edges)[:, None] / 2
-        integral = np.sum(
-            half * _WEIGHTS * self.values(split - 0.5 + edges[:-1, None] + half * (1 + _NODES)) ** power
-        )
+        integral = np.sum(half * _WEIGHTS * self.values(split - 0.5 + edges[:-1, None] + half * (1 + _NODES)) ** power)
         ends = self.values(np.array([split - 1, split, stop - 1, stop], float)) ** power
         return head + float(integral - (ends[3] - ends[2] - ends[1] + ends[0]) / 24)
 
@@ -177,7 +175,5 @@ class Spectrum(NamedTuple):
 
     def largest(self, count: int) -> np.ndarray:
         """The rows of up to `count` largest eigenvalues, largest first."""
-        rows = np.concatenate(
-            [np.arange(0), *(self.shape.largest(run.start, run.stop, count) for run in self.runs)]
-        )
+        rows = np.concatenate([np.arange(0), *(self.shape.largest(run.start, run.stop, count) for run in self.runs)])
         return rows[np.argsort(-self.values(rows), kind="stable")[:count]]

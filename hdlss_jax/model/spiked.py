@@ -69,18 +69,14 @@ class SpikedModel:
         if not is_traced(self.sigma2, self.alpha):
             spikes = list(zip(self.exponents, self.variances, strict=True))
             if spikes != sorted(spikes, reverse=True):
-                raise InputError(
-                    f"spikes must be in descending order of (alpha, sigma2), not {brief(spikes)}"
-                )
+                raise InputError(f"spikes must be in descending order of (alpha, sigma2), not {brief(spikes)}")
         if not isinstance(self.tail, Tail):
             raise InputError(f"tail must be a tail such as hd.tails.Flat(), not {brief(self.tail)}")
         for name, law in (("scores", self.scores), ("spike_scores", self.spike_law)):
             if not isinstance(law, ScoreLaw):
                 raise InputError(f"{name} must be a law such as hd.scores.Gaussian(), not {brief(law)}")
         if math.isinf(self.scores.kurtosis) and not isinstance(self.scores, MultivariateT):
-            raise InputError(
-                f"scores={self.scores} has no fourth moment, which the tail needs; df must be above 4"
-            )
+            raise InputError(f"scores={self.scores} has no fourth moment, which the tail needs; df must be above 4")
 
     @property
     def m(self) -> int:
@@ -122,14 +118,10 @@ class SpikedModel:
         if d < self.m:
             raise InputError(f"d={d} is smaller than the {self.m} spikes")
         if not is_traced(self):
-            terms = [
-                ("sigma2*d**alpha", *spike) for spike in zip(self.variances, self.exponents, strict=True)
-            ]
+            terms = [("sigma2*d**alpha", *spike) for spike in zip(self.variances, self.exponents, strict=True)]
             for name, factor, power in [*terms, ("the tail's scale, tau2,", self.tail_factor, 0)]:
                 if factor and abs(math.log10(factor) + power * math.log10(d)) > _LOG10_RANGE:
-                    raise InputError(
-                        f"{name} must be within 1e-{_LOG10_RANGE} to 1e{_LOG10_RANGE} at d={d:.3g}"
-                    )
+                    raise InputError(f"{name} must be within 1e-{_LOG10_RANGE} to 1e{_LOG10_RANGE} at d={d:.3g}")
         return d
 
     def spectrum(self, d: int) -> Spectrum:

@@ -77,9 +77,7 @@ class PowerLaw(Tail):
             )
 
     def spectrum(self, m: int, d: int) -> Spectrum:
-        return _spectrum(
-            Power(self.beta) if self.beta else Constant(), Run(m, d, 1.0), normalize=self.normalize
-        )
+        return _spectrum(Power(self.beta) if self.beta else Constant(), Run(m, d, 1.0), normalize=self.normalize)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,10 +105,7 @@ class Steps(Tail):
         shares = list(itertools.accumulate(map(Fraction, self.fractions), initial=Fraction(0)))
         edges = [m + round(share / shares[-1] * (d - m)) for share in shares]
         top = max(self.levels)
-        runs = (
-            Run(*ends, level / top)
-            for ends, level in zip(itertools.pairwise(edges), self.levels, strict=True)
-        )
+        runs = (Run(*ends, level / top) for ends, level in zip(itertools.pairwise(edges), self.levels, strict=True))
         return _spectrum(Constant(), *runs, normalize=True)
 
 
