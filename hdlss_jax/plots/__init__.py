@@ -1,0 +1,1 @@
+"""Plots of simulations against the limit theory."""

@@ -1,0 +1,38 @@
+"""The look that every plot shares, set per artist so that no matplotlib setting changes."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from hdlss_jax._checks import InputError
+
+# Okabe and Ito's colours, ordered so that neighbours also differ in lightness.
+_COLOURS = ("#0072B2", "#E69F00", "#000000", "#56B4E9", "#D55E00", "#009E73", "#CC79A7")
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+
+
+def line_style(i: int) -> dict[str, Any]:
+    """Keywords of `Axes.plot` for series `i`: colour, dashes and marker each tell it apart."""
+    return {
+        "color": _COLOURS[i % len(_COLOURS)],
+        "linestyle": _DASHES[i % len(_DASHES)],
+        "marker": _MARKERS[i % len(_MARKERS)],
+    }
+
+
+def axes(ax: Axes | None = None) -> Axes:
+    """The given axes, or new ones in a figure of their own."""
+    if ax is None:
+        # Only here, so that drawing on given axes never starts a GUI backend.
+        import matplotlib.pyplot as plt
+
+        return plt.subplots(layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be matplotlib axes or None, got {type(ax).__name__}")
+    return ax
+
+
+def plain(text: object) -> str:
+    """A user's text, escaped so that matplotlib prints it and does not parse it as mathtext."""
+    return str(text).replace("$", r"\$")
