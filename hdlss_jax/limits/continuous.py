@@ -1,0 +1,187 @@
+"""Laws with a formula. Each is a monotone map of one positive variable y, which is mostly φ/τ² = cot²θ."""
+
+import abc
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hdlss_jax.limits.laws import Law
+from hdlss_jax.limits.quadrature import LOG_WEIGHTS, OFFSETS, Antiderivative, Function, bisect
+
+
+class Positive(Law, abc.ABC):
+    """A law on (0, ∞). Its private methods are called inside the support only, by `Mapped`."""
+
+    def support(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+
+class ScaledChiSquare(Positive):
+    """scale·χ²_df."""
+
+    kind = "closed form"
+
+    def __init__(self, df: float, scale: float) -> None:
+        self._shape, self._scale = df / 2, 2 * scale
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        z = np.minimum(x / self._scale, 1e300)
+        return special.xlogy(self._shape - 1, z) - z - special.gammaln(self._shape) - np.log(self._scale)
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        return (special.gammaincc if upper else special.gammainc)(self._shape, x / self._scale)
+
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        return self._scale * (special.gammainccinv if upper else special.gammaincinv)(self._shape, p)
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes = self._shape * self._scale * np.exp(OFFSETS)
+        return nodes, np.exp(self._shape * (OFFSETS - np.expm1(OFFSETS)) + LOG_WEIGHTS)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.gamma(self._shape, self._scale, count)
+
+
+class Tabulated(Positive):
+    """scale·y, given the log density of t = log y."""
+
+    kind = "quadrature"
+
+    def __init__(self, log_density: Function, scale: float = 1.0) -> None:
+        self._log_density, self._scale = log_density, scale
+
+    @functools.cached_property
+    def table(self) -> Antiderivative:
+        """The distribution function of t, made on first use."""
+        return Antiderivative(self._log_density)
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        return self._log_density(np.log(x / self._scale)) - np.log(x)
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        return self.table.mass(np.log(x / self._scale), upper)
+
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        low, high = (np.full_like(p, end) for end in self.table.edges[[0, -1]])
+        t = bisect(lambda t: (self.table.mass(t, upper) < p) != upper, low, high, 60)
+        return np.where(p == upper, 0, np.where(p == 1 - upper, np.inf, self._scale * np.exp(t)))
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._scale * np.exp(self.table.nodes), self.table.weights
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        edges = self.table.edges
+        t = np.linspace(edges[:-1], edges[1:], 512, endpoint=False, axis=1).ravel()
+        return self._scale * np.exp(np.interp(rng.random(count), np.maximum.accumulate(self.table.mass(t, False)), t))
+
+
+class Map(NamedTuple):
+    """A monotone x(y), its inverse, and log |dy/dx| as a function of x."""
+
+    forward: Function
+    inverse: Function
+    log_slope: Function
+
+
+ANGLE = Map(
+    lambda y: np.arctan2(1, np.sqrt(y)),
+    lambda x: np.tan(x) ** -2.0,
+    lambda x: np.log(2 * np.cos(x)) - 3 * np.log(np.sin(x)),
+)
+COSINE = Map(
+    lambda y: (1 + 1 / y) ** -0.5,
+    lambda x: x * x / ((1 - x) * (1 + x)),
+    lambda x: np.log(2 * x) - 2 * np.log((1 - x) * (1 + x)),
+)
+
+
+def power_map(power: float, shift: float = 0.0, factor: float = 1.0) -> Map:
+    """x = (shift + factor·y)^power."""
+    return Map(
+        lambda y: (shift + factor * y) ** power,
+        lambda x: (x ** (1 / power) - shift) / factor,
+        lambda x: (1 / power - 1) * np.log(x) - np.log(abs(power) * factor),
+    )
+
+
+def sine_map(count: int, lost: int) -> Map:
+    """x² = lost + count/(1 + y): `count` angles whose mean squared sine is 1/(1 + y), and `lost` right angles."""
+    return Map(
+        lambda y: np.sqrt(lost + count / (1 + y)),
+        lambda x: (lost + count - x * x) / (x * x - lost),
+        lambda x: np.log(2 * count * x) - 2 * np.log(np.abs(x * x - lost)),
+    )
+
+
+class Mapped(Law):
+    """The law of x(y)."""
+
+    def __init__(self, base: Positive, through: Map) -> None:
+        self.base, self._map, self.kind = base, through, base.kind
+        start, end = self._forward(np.array(base.support())).tolist()
+        self._falls, self._ends = start > end, (min(start, end), max(start, end))
+
+    def _forward(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", over="ignore"):
+            return self._map.forward(y)
+
+    def _inverse(self, x: np.ndarray) -> np.ndarray:
+        """y, which is 0 or ∞ outside the support."""
+        inside = (self._ends[0] < x) & (x < self._ends[1])
+        y = np.where((x <= self._ends[0]) == self._falls, np.inf, 0.0)
+        y[inside] = np.maximum(self._map.inverse(x[inside]), 0)
+        return y
+
+    def support(self) -> tuple[float, float]:
+        return self._ends
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        y, result = self._inverse(x), np.full_like(x, -np.inf)
+        inside = (y > 0) & (y < np.inf)
+        result[inside] = self.base._logpdf(y[inside]) + self._map.log_slope(x[inside])
+        return result
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        return self.base._mass(self._inverse(x), upper != self._falls)
+
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        return self._forward(self.base._quantile(p, upper != self._falls))
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, weights = self.base._rule()
+        return self._forward(nodes), weights
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._forward(self.base._draw(count, rng))
+
+
+class RandomSign(Law):
+    """The law of ±X, for a positive X and a fair sign."""
+
+    def __init__(self, size: Law) -> None:
+        self._size, self.kind = size, size.kind
+
+    def support(self) -> tuple[float, float]:
+        return -self._size.support()[1], self._size.support()[1]
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        return self._size._logpdf(np.maximum(np.abs(x), 1e-25)) - np.log(2)  # 0 is inside this support
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        tail = self._size._mass(np.abs(x), True) / 2
+        return np.where((x > 0) == upper, tail, 1 - tail)
+
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        return np.where((p < 0.5) == upper, 1, -1) * self._size._quantile(2 * np.minimum(p, 1 - p), True) + 0.0
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, weights = self._size._rule()
+        return np.append(-nodes, nodes), np.tile(weights, 2)
+
+    def mean(self) -> float:
+        return 0.0
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice([-1, 1], count) * self._size._draw(count, rng)

@@ -1,0 +1,51 @@
+"""Equations 9 to 11: the limits of an observation's norm, and of the distance between two."""
+
+import numpy as np
+
+from hdlss_jax.limits.conditions import concrete, tail_growth
+from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
+from hdlss_jax.limits.laws import Law, PointMass, from_sample
+from hdlss_jax.limits.scores import draw_scores, sample
+from hdlss_jax.limits.setting import Setting
+from hdlss_jax.limits.theorems import described, eigenvalue_power
+from hdlss_jax.model.scores import Gaussian
+from hdlss_jax.model.spiked import SpikedModel
+
+
+def surviving(model: SpikedModel) -> tuple[np.ndarray, float]:
+    """What is left of each σ_j², and of τ², when squared lengths are divided by max(d^α, d)."""
+    power = eigenvalue_power(model, 0)
+    return np.array(model.variances) * (np.array(model.exponents) == power), tail_growth(model).tau2 * (power == 1)
+
+
+def _length(model: SpikedModel, signs: tuple[int, ...], samples: int | None, seed: int) -> Law:
+    """The limit law of the length of Σ_i signs[i]·X_i."""
+    setting = Setting.of(model, concrete(model).m, False, samples, seed)
+    (variances, tau2), points = surviving(model), len(signs)
+    sizes, steady = variances[variances > 0], not (tau2 and setting.random_noise)
+    if steady and not len(sizes):
+        return PointMass((points * tau2) ** 0.5)
+    if steady and isinstance(model.spike_law, Gaussian) and sizes[0] == sizes[-1]:
+        return Mapped(ScaledChiSquare(len(sizes), points * sizes[0]), power_map(0.5, points * tau2))
+
+    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
+        z, squares = draw_scores(model, points, count, rng)
+        return np.sqrt((z @ signs) ** 2 @ variances + tau2 * squares.sum(1))
+
+    return from_sample(sample(setting, draw, points * model.m, 40 * points * model.m))
+
+
+def norm(model: SpikedModel, *, samples: int | None = None, seed: int = 0) -> Law:
+    """The limit law of ‖X_i‖/√max(d^α, d): τ for α < 1, √(‖Y_i‖² + τ²) for α = 1, and ‖Y_i‖ for α > 1.
+
+    Y_i = (σ_1 Z_1i, …, σ_m Z_mi), over the spikes with the largest exponent.
+
+    >>> norm(SpikedModel(alpha=0.5, tau2=4))
+    <Law of ‖X_i‖/√max(d^α, d): point mass at 2>
+    """
+    return described(_length(model, (1,), samples, seed), "‖X_i‖/√max(d^α, d)")
+
+
+def distance(model: SpikedModel, *, samples: int | None = None, seed: int = 0) -> Law:
+    """The limit law of ‖X_i − X_j‖/√max(d^α, d): as `norm`, with Y_i − Y_j for Y_i and 2τ² for τ²."""
+    return described(_length(model, (1, -1), samples, seed), "‖X_i − X_j‖/√max(d^α, d)")

@@ -1,0 +1,226 @@
+"""The interface of a limit law, and the two kinds that need no formula: a point mass and a sample."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hdlss_jax._checks import InputError, brief, integer, real
+
+ROUNDING = 1e-12  # values this close, in relative terms, are one atom
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as a float64 array."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a number or an array of numbers, not {brief(value)}")
+    return array.astype(float)
+
+
+def draw_arguments(size: Any, random_state: Any) -> tuple[tuple[int, ...], np.random.Generator]:
+    """The shape and the generator that SciPy's arguments to `rvs` stand for."""
+    sizes = () if size is None else size if isinstance(size, tuple | list) else (size,)
+    try:
+        rng = np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(f"random_state must be a seed or a NumPy generator, not {brief(random_state)}") from None
+    return tuple(integer("size", entry, 0) for entry in sizes), rng
+
+
+class Described:
+    """What a law is the law of, and how it is computed.
+
+    Attributes:
+        kind: "closed form", "quadrature", "point mass" or "empirical".
+        samples: how many draws of the limit an empirical law rests on; otherwise None.
+        description: the quantity and the theorem.
+    """
+
+    kind: str
+    samples: int | None = None
+    description = "a limit"
+
+    @property
+    def empirical(self) -> bool:
+        """Whether the law was sampled, and so has Monte Carlo error."""
+        return self.kind == "empirical"
+
+    def __repr__(self) -> str:
+        return f"<Law of {self.description}: {self.kind}{f', from {self.samples:,} draws' if self.samples else ''}>"
+
+
+class Law(Described, abc.ABC):
+    """The law of one number, with the methods of a frozen SciPy distribution. All take arrays.
+
+    Attributes:
+        atoms: the values that have positive probability. The density there is infinite.
+    """
+
+    atoms = np.empty(0)
+    tail_index = np.inf  # moments of this order and above are infinite
+
+    @abc.abstractmethod
+    def support(self) -> tuple[float, float]:
+        """The least and greatest values."""
+
+    @abc.abstractmethod
+    def _logpdf(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes and weights for expectations."""
+
+    @abc.abstractmethod
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    @staticmethod
+    def _apply(function: Callable[..., np.ndarray], x: np.ndarray, *arguments: Any) -> Any:
+        result, known = np.full(x.shape, np.nan), ~np.isnan(x)
+        with np.errstate(divide="ignore", over="ignore"):
+            result[known] = function(x[known], *arguments)
+        return result[()]
+
+    def logpdf(self, x: Any) -> Any:
+        """The logarithm of the density."""
+        return self._apply(self._logpdf, as_numbers("x", x))
+
+    def pdf(self, x: Any) -> Any:
+        """The density: 0 outside the support, and infinite at an atom."""
+        return np.exp(self.logpdf(x))
+
+    def cdf(self, x: Any) -> Any:
+        """P(X ≤ x)."""
+        return self._apply(self._mass, as_numbers("x", x), False)
+
+    def sf(self, x: Any) -> Any:
+        """P(X > x)."""
+        return self._apply(self._mass, as_numbers("x", x), True)
+
+    def _invert(self, q: Any, upper: bool) -> Any:
+        p = as_numbers("q", q)
+        if not np.all((p >= 0) & (p <= 1)):
+            raise InputError(f"q must hold probabilities from 0 to 1, not {brief(q)}")
+        return self._apply(self._quantile, p, upper)
+
+    def ppf(self, q: Any) -> Any:
+        """The quantile function."""
+        return self._invert(q, False)
+
+    def isf(self, q: Any) -> Any:
+        """The inverse of `sf`."""
+        return self._invert(q, True)
+
+    def median(self) -> float:
+        """The median."""
+        return float(self.ppf(0.5))
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        """The interval that holds this probability and leaves equal tails."""
+        tail = (1 - real("confidence", confidence, 0, 1)) / 2
+        return float(self.ppf(tail)), float(self.isf(tail))
+
+    def expect(self, func: Callable[[np.ndarray], Any]) -> float:
+        """E func(X), for a smooth function of arrays."""
+        nodes, weights = self._rule()
+        return float(np.average(func(nodes[weights > 0]), weights=weights[weights > 0]))
+
+    def mean(self) -> float:
+        """The mean, which may be infinite."""
+        return self.expect(lambda x: x) if self.tail_index > 1 else np.inf
+
+    def var(self) -> float:
+        """The variance, which may be infinite."""
+        mean = self.mean()
+        return self.expect(lambda x: (x - mean) ** 2) if self.tail_index > 2 else np.inf
+
+    def std(self) -> float:
+        """The standard deviation."""
+        return self.var() ** 0.5
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        """Random draws. `random_state` is a seed or a NumPy generator."""
+        shape, rng = draw_arguments(size, random_state)
+        return self._draw(int(np.prod(shape)), rng).reshape(shape)[()]
+
+
+class Empirical(Law):
+    """The law of a sample of the limit. Its density is a smoothed histogram with bins at quantiles."""
+
+    kind = "empirical"
+
+    def __init__(self, values: np.ndarray) -> None:
+        values = np.sort(values)
+        fresh = np.append(True, ~np.isclose(values[1:], values[:-1], ROUNDING, 0))
+        distinct, counts = values[fresh], np.diff(np.flatnonzero(fresh), append=len(values))
+        self._values, self.samples = np.repeat(distinct, counts), len(values)
+        # Scores are float32, so a continuous law repeats a value now and then.
+        heavy = (counts > min(4, len(values) - 1)) | np.isinf(distinct) | (2 * len(distinct) < len(values))
+        self.atoms, self._rest = distinct[heavy], np.repeat(distinct[~heavy], counts[~heavy])
+        self.tail_index = np.inf if np.isfinite(values[-1]) else 0
+
+    @functools.cached_property
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Knots, and the log density at them, between which it is linear."""
+        count = len(self._rest)
+        reach = -special.ndtri(min(10 / count, 0.25))
+        inner = count * special.ndtr(np.linspace(-reach, reach, round(3.5 * count**0.2)))
+        edges, first = np.unique(self._rest[np.concatenate([[0], inner, [count - 1]]).astype(int)], return_index=True)
+        heights = np.log(np.diff(np.concatenate([[0], inner, [count]])[first]) / np.diff(edges))
+        knots = np.concatenate([edges[:1], (edges[1:] + edges[:-1]) / 2, edges[-1:]])
+        heights = np.pad(heights, 1, "edge")
+        area = np.diff(knots) @ (np.exp(heights[:-1]) * special.exprel(np.diff(heights)))
+        return knots, heights + np.log(count / len(self._values) / area)
+
+    def support(self) -> tuple[float, float]:
+        return float(self._values[0]), float(self._values[-1])
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        smooth = np.interp(x, *self._curve, -np.inf, -np.inf) if len(self._rest) > 4 else -np.inf
+        slack = np.nan_to_num(ROUNDING * np.abs(x))
+        on_atom = np.searchsorted(self.atoms, x - slack) < np.searchsorted(self.atoms, x + slack, "right")
+        return np.where(on_atom, np.inf, smooth)
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        below = np.searchsorted(self._values, x + np.nan_to_num(ROUNDING * np.abs(x)), "right")
+        return (len(self._values) - below if upper else below) / len(self._values)
+
+    def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        rank = np.ceil((1 - p if upper else p) * len(self._values)).astype(int)
+        return self._values[np.maximum(rank, 1) - 1]
+
+    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._values, np.ones(len(self._values))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(self._values, count)
+
+
+class PointMass(Empirical):
+    """A degenerate limit."""
+
+    kind = "point mass"
+
+    def __init__(self, value: float) -> None:
+        super().__init__(np.array([float(value)]))
+        self.samples = None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]} at {self.atoms[0]:.6g}>"
+
+
+def from_sample(values: np.ndarray) -> Law:
+    """The empirical law of the values, or a point mass if they are all the same."""
+    return PointMass(values[0]) if np.allclose(values, values[0], ROUNDING, 0) else Empirical(values)
