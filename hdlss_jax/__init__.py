@@ -34,6 +34,7 @@ _MEMBERS = {
     "Statistic": "engine.fields",
     "draw": "engine.draw",
     "dual_pca": "inference",
+    "export": "studies",
     "fit": "inference",
     "open_study": "studies",
     "plan": "inference",

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 
@@ -12,15 +12,21 @@ def _cell(column: str, value: Any) -> str:
     return "" if math.isnan(value) else f"{value:.2g}" if column.split("_")[-1] == "se" else f"{value:.6g}"
 
 
+def print_columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> None:
+    """Rows of text in aligned columns. Those numbered in `right` are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(
+            "  ".join(
+                cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)
+            ).rstrip()
+        )
+
+
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Rows in aligned columns, text to the left and numbers to the right. Standard errors get two digits."""
-    columns = []
-    for name, first in rows[0].items():
-        cells = [name, *(_cell(name, row[name]) for row in rows)]
-        justify, width = str.ljust if isinstance(first, str) else str.rjust, max(map(len, cells))
-        columns.append([justify(cell, width) for cell in cells])
-    for cells in zip(*columns, strict=True):
-        print("  ".join(cells).rstrip())
+    numeric = [i for i, value in enumerate(rows[0].values()) if not isinstance(value, str)]
+    print_columns([list(rows[0]), *([_cell(name, row[name]) for name in rows[0]] for row in rows)], numeric)
 
 
 def _finite(value: Any) -> Any:

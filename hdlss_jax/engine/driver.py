@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,13 +15,14 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import choice, integer
-from hdlss_jax.engine import sizes
+from hdlss_jax.engine.blas import single_blas_thread
 from hdlss_jax.engine.devices import compiled, default_threads, find_devices
 from hdlss_jax.engine.fields import FIELDS
 from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
+from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
-from hdlss_jax.engine.streams import Kernel, Span, kernel_for, shared_spans
+from hdlss_jax.engine.streams import Kernel
 from hdlss_jax.kernels import bits
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
@@ -43,14 +45,12 @@ class Batch(NamedTuple):
     fields: list[dict[str, Any]]
 
 
-class _Task(NamedTuple):
-    """Rows of one span, for the replicates `part` of `block`."""
+class _Work(NamedTuple):
+    """Some cells of a block of replicates, and the block's sum over each span."""
 
     block: range
-    part: range
-    span: Span
-    start: int
-    stop: int
+    sums: list[np.ndarray]
+    cells: list[int]
 
 
 def _which(seed: int, replicates: range) -> np.ndarray:
@@ -106,119 +106,79 @@ class Driver:
         threads: Any = None,
         batch_size: Any = None,
     ) -> None:
-        self.cells, self.seed = cells, seed
-        self.devices = find_devices(device)
+        self.cells, self.seed, self.devices = cells, seed, find_devices(device)
         self.platform = self.devices[0].platform
         self.threads = default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
-        wide = self.platform != "cpu"
-        limit = min(sizes.choose_batch(cell.plan, True, self.devices[0]) for cell in cells)
-        chosen = [sizes.choose_batch(cell.plan, wide, self.devices[0]) for cell in cells]
-        self._sizes = chosen if batch_size is None else [integer("batch_size", batch_size, 1, limit)] * len(cells)
-        self._batch = max(self._sizes) if len(cells) == 1 else min(max(self._sizes), 8 * min(self._sizes))
-        self._spans = shared_spans([cell.plan for cell in cells])
-        self._kernels = {span.plan: kernel_for(span.plan, self._batch, wide) for span in self._spans}
-        request, first = choice("kernel", kernel, KERNELS), self.devices[0]
-        streams: Any = self._kernels or {cells[0].plan: None}
-        self._choices = {
-            plan: choose_kernel(request, plan, static, self._batch, first) for plan, static in streams.items()
-        }
+        self._schedule = Schedule([cell.plan for cell in cells], self.devices[0], self.threads, batch_size)
+        self.cost, self._turns = self._schedule.cost, itertools.cycle(self.devices)
+        request, batch = choice("kernel", kernel, KERNELS), self._schedule.batch
+        streams: Any = self._schedule.kernels or {cells[0].plan: None}
+        self._choices = {plan: choose_kernel(request, plan, streams[plan], batch, self.devices[0]) for plan in streams}
         self.kernel = " and ".join(sorted({chosen.name for chosen in self._choices.values()}))
         self.kernel_reason = "; ".join(sorted({chosen.reason for chosen in self._choices.values()}))
+        inputs = {plan: plan.shape for plan in self._schedule.kernels}, [(c.plan.constants, c.numbers) for c in cells]
         with double_precision():  # copied to each device once
             self._shapes = {
-                (plan, device): jax.device_put(plan.shape, device) for plan in self._kernels for device in self.devices
+                (plan, dev): jax.device_put(x, dev) for plan, x in inputs[0].items() for dev in self.devices
             }
-            self._inputs = {
-                (index, device): (
-                    (plan.layout, self._sizes[index]),
-                    *jax.device_put((plan.constants, numbers), device),
-                )
-                for index, (plan, numbers) in enumerate(cells)
-                for device in self.devices
-            }
-        self._budget = sizes.task_cost(wide)
-        self._finish_cost = sum(
-            sizes.replicate_cost(c.plan.layout, np.count_nonzero(c.plan.constants.block_dfs)) for c in cells
-        )
-        self.cost = self._finish_cost + sum((s.stop - s.start) * sizes.row_cost(s.plan.layout) for s in self._spans)
+            self._numbers = {dev: jax.device_put(inputs[1], dev) for dev in self.devices}
 
-    def _finisher(self, index: int) -> Any:
-        return compiled(finish, self.platform, self.cells[index].plan.layout.light)
+    def _finisher(self, index: int, device: Any) -> tuple[Any, ...]:
+        """A cell's compiled kernel, and its first three arguments."""
+        layout, size = self._schedule.layouts[index], self._schedule.sizes[index]
+        return compiled(finish, self.platform, layout.light), (layout, size), *self._numbers[device][index]
 
     def _trace(self, index: int) -> Any:
-        size, n = self._sizes[index], self.cells[index].plan.layout.n
-        streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if self.cells[index].plan.pieces else None
+        size, plan = self._schedule.sizes[index], self.cells[index].plan
+        streamed = jax.ShapeDtypeStruct((size, plan.layout.n, plan.layout.n), np.float64) if plan.pieces else None
+        function, *arguments = self._finisher(index, self.devices[0])
         with double_precision(), jax.default_device(self.devices[0]):
-            return self._finisher(index).trace(*self._inputs[index, self.devices[0]], _which(0, range(1)), streamed)
+            return function.trace(*arguments, _which(0, range(1)), streamed)
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
         return self._trace(index).out_info[0]
 
+    def few_seconds(self) -> int:
+        """How many replicates make a few seconds' work, in whole blocks."""
+        return self._schedule.few_seconds()
+
     def _compile(self, index: int) -> None:
         with double_precision(), jax.default_device(self.devices[0]):
             self._trace(index).lower().compile()
 
-    def _blocks(self, replicates: range) -> Iterator[range]:
-        """Full batches, unless one would take more than a few seconds."""
-        group = max((kernel.tiling.replicates for kernel in self._kernels.values()), default=1)
-        size = min(self._batch, max(1, int(40 * self._budget * self.threads / self.cost) // group) * group)
-        return (replicates[i : i + size] for i in range(0, len(replicates), size))
-
-    def _tasks(self, block: range) -> Iterator[_Task]:
-        for span in self._spans:
-            tiling, row_cost = self._kernels[span.plan].tiling, sizes.row_cost(span.plan.layout)
-            # Many replicates over few rows, so that the rows' weights are computed for all of them at once.
-            rows = min(span.stop - span.start, tiling.segments * bits.SEGMENT)
-            count = min(
-                len(block),
-                max(1, int(self._budget / (rows * row_cost * tiling.replicates))) * tiling.replicates,
-            )
-            affordable = self._budget / (max(count, tiling.replicates) * row_cost)
-            unit = (
-                tiling.segments * bits.SEGMENT if tiling.segments > 1 or affordable > bits.SEGMENT else 4 * bits.CHUNK
-            )
-            stride = max(1, int(affordable / unit)) * unit
-            origin = span.start - span.start % min(unit, bits.SEGMENT)
-            for first in range(0, len(block), count):
-                for row in range(origin, span.stop, stride):
-                    yield _Task(
-                        block,
-                        block[first : first + count],
-                        span,
-                        max(row, span.start),
-                        min(row + stride, span.stop),
-                    )
-
-    def _stream(self, task: _Task, device: Any) -> np.ndarray:
-        plan, which, run = task.span.plan, _which(self.seed, task.part), compiled(stream, self.platform)
-        gram = run(
-            (self._choices[plan].function, self._kernels[plan], self._batch),
-            self._shapes[plan, device],
-            which,
-            task.start,
-            task.stop,
-            task.span.double,
-        )
+    def _stream(self, task: Task, device: Any) -> np.ndarray:
+        plan = self._schedule.spans[task.span].plan
+        static = self._choices[plan].function, self._schedule.kernels[plan], self._schedule.batch
+        rows = task.start, task.stop, self._schedule.spans[task.span].double
+        gram = compiled(stream, self.platform)(static, self._shapes[plan, device], _which(self.seed, task.part), *rows)
         return np.asarray(gram)[: len(task.part)]
 
-    def _finish(self, work: tuple[range, dict[int, np.ndarray]], device: Any) -> Batch:
-        block, grams = work
+    def _fields(self, index: int, part: range, streamed: np.ndarray | None, device: Any) -> Any:
+        function, *arguments = self._finisher(index, device)
+        size = self._schedule.sizes[index]
+        if streamed is not None and len(part) < size:  # filled with copies, which are as easy to solve
+            streamed = np.resize(streamed, (size, *streamed.shape[1:]))
+        fields, finite = jax.tree.map(np.asarray, function(*arguments, _which(self.seed, part), streamed))
+        if not finite.all():
+            failed = part[np.argmin(finite) % len(part)]
+            raise FloatingPointError(
+                f"replicate {failed} of seed {self.seed} is not finite: a score or a solver failed"
+            )
+        return jax.tree.map(itemgetter(slice(len(part))), fields)
+
+    def _finish(self, work: _Work, device: Any) -> list[dict[str, Any]]:
+        block, sums, indices = work
         cells = []
-        for index, size in enumerate(self._sizes):
-            parts = []
-            for first in range(0, len(block), size):
-                part, streamed = block[first : first + size], grams.get(index)
-                if streamed is not None:  # a short batch is filled with copies, which are as easy to solve
-                    streamed = np.resize(streamed[first : first + size], (size, *streamed.shape[1:]))
-                fields, finite = self._finisher(index)(*self._inputs[index, device], _which(self.seed, part), streamed)
-                if not np.asarray(finite).all():
-                    raise FloatingPointError(
-                        f"replicate {part[np.argmin(finite)]} of seed {self.seed} is not finite: a score or a solver failed"
-                    )
-                parts.append(jax.tree.map(itemgetter(slice(len(part))), jax.tree.map(np.asarray, fields)))
-            cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
-        return Batch(block, cells)
+        for mix, group in itertools.groupby(indices, self._schedule.mixes.__getitem__):
+            gram = functools.reduce(np.add, (scale * sums[span] for span, scale in mix)) if mix else None
+            for index in group:
+                size, parts = self._schedule.sizes[index], []
+                for at in range(0, len(block), size):
+                    streamed = None if gram is None else gram[at : at + size]
+                    parts.append(self._fields(index, block[at : at + size], streamed, device))
+                cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
+        return cells
 
     def _in_order(
         self, pool: ThreadPoolExecutor, function: Callable[[Item, Any], Value], items: Iterable[Item]
@@ -230,7 +190,7 @@ class Driver:
                 return item, function(item, device)
 
         pending: collections.deque[Future[tuple[Item, Value]]] = collections.deque()
-        for item, device in zip(items, itertools.cycle(self.devices), strict=False):
+        for item, device in zip(items, self._turns, strict=False):
             pending.append(pool.submit(run, item, device))
             while pending and (len(pending) > 2 * self.threads or pending[0].done()):
                 yield pending.popleft().result()
@@ -239,32 +199,36 @@ class Driver:
 
     def _streamed(
         self, pool: ThreadPoolExecutor, replicates: range, advance: Callable[[float], None]
-    ) -> Iterator[tuple[range, dict[int, np.ndarray]]]:
-        """Each block of replicates, with the streamed sum of each cell that has one."""
-        if not self._spans:
-            yield from ((block, {}) for block in self._blocks(replicates))
-            return
-        tasks = itertools.chain.from_iterable(map(self._tasks, self._blocks(replicates)))
-        for block, results in itertools.groupby(
-            self._in_order(pool, self._stream, tasks), lambda result: result[0].block
-        ):
-            sums: dict[int, np.ndarray] = {}
-            for task, gram in results:
-                first = task.part.start - block.start
-                for index, scale in task.span.scales.items():
-                    if index not in sums:
-                        sums[index] = np.zeros((len(block), *gram.shape[1:]))
-                    sums[index][first : first + len(gram)] += scale * gram
-                advance(len(gram) * (task.stop - task.start) * sizes.row_cost(task.span.plan.layout) / self.cost)
-            yield block, sums
+    ) -> Iterator[list[_Work]]:
+        """For each block of replicates, once its spans are summed, the work of finishing its cells."""
+        schedule = self._schedule
+        tasks = itertools.chain.from_iterable(map(schedule.tasks, schedule.blocks(replicates)))
+        results = itertools.groupby(self._in_order(pool, self._stream, tasks), lambda result: result[0].block)
+        for block, done in results if schedule.spans else ((block, iter(())) for block in schedule.blocks(replicates)):
+            sums = [np.zeros((len(block), span.plan.layout.n, span.plan.layout.n)) for span in schedule.spans]
+            for task, gram in done:
+                sums[task.span][task.part.start - block.start :][: len(gram)] += gram
+                advance(task.cost / self.cost)
+            yield [_Work(block, sums, indices) for indices in schedule.groups]
 
     def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""
+        schedule = self._schedule
         with contextlib.ExitStack() as stack:
+            large = any(layout.n > 32 and layout.route != "limit" for layout in schedule.layouts)
+            if self.platform == "cpu" and large and self.threads > 1 and len(replicates) > 1:
+                stack.enter_context(single_blas_thread())
             pool = ThreadPoolExecutor(self.threads, "hdlss")
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            if self._spans:  # the two kernels then compile side by side
-                pool.submit(self._compile, 0)
-            for _, batch in self._in_order(pool, self._finish, self._streamed(pool, replicates, advance)):
-                advance(len(batch.replicates) * self._finish_cost / self.cost)
-                yield batch
+            if schedule.spans or len(self.cells) > 1:  # the kernels then compile side by side
+                for index in {key: index for index, key in enumerate(schedule.layouts)}.values():
+                    pool.submit(self._compile, index)
+            blocks = self._streamed(pool, replicates, advance)
+            # A slow block is handed over at once, so that a crash cannot lose it. Fast ones overlap.
+            for works in blocks if schedule.slow else [itertools.chain.from_iterable(blocks)]:
+                cells: dict[int, dict[str, Any]] = {}
+                for work, fields in self._in_order(pool, self._finish, works):
+                    cells.update(zip(work.cells, fields, strict=True))
+                    advance(len(work.block) * sum(schedule.finish_costs[i] for i in work.cells) / self.cost)
+                    if len(cells) == len(self.cells):
+                        yield Batch(work.block, [cells.pop(index) for index in range(len(self.cells))])

@@ -14,6 +14,17 @@ FIELDS = tuple(field.name for field in dataclasses.fields(Decomposition))
 KEEP = ("dual", "tail_gram", "spike_scores", "scores")
 
 
+def leading_entries(m: int) -> dict[str, int | None]:
+    """The fields that summaries show, with how many entries of each. With one spike, all the angles are one."""
+    entries: dict[str, int | None] = {"eigenvalues": m + 1, "angles": m}
+    return entries | {"subspace_angles": m} | dict.fromkeys(FIELDS[4:]) if m > 1 else entries
+
+
+def entry_name(name: str, index: tuple[int, ...]) -> str:
+    """An entry, named as it is indexed in one replicate: `inner_products[0,1]`."""
+    return f"{name}[{','.join(map(str, index))}]" if index else name
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Fields(Decomposition):

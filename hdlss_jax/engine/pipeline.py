@@ -18,6 +18,7 @@ from hdlss_jax.kernels.angles import measure
 from hdlss_jax.kernels.components import components, spherical_components, svd_components
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
+from hdlss_jax.kernels.svd import each
 from hdlss_jax.kernels.wishart import band_factor, wishart_sum
 from hdlss_jax.model.spiked import SpikedModel
 
@@ -161,5 +162,5 @@ def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: 
             Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum),
         )
 
-    each = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), (numbers, spikes.T))
-    return result | jax.vmap(one)(fields, *each)
+    spread = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), (numbers, spikes.T))
+    return result | each(one, fields, *spread)

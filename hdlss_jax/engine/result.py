@@ -7,22 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hdlss_jax._checks import real
 from hdlss_jax.engine import errors
-from hdlss_jax.engine.fields import FIELDS, Fields
+from hdlss_jax.engine.fields import FIELDS, Fields, entry_name, leading_entries
 from hdlss_jax.model.spiked import SpikedModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
-QUANTILES = (0.05, 0.5, 0.95)
-
 
 def _columns(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-    """Each entry of each array, named as it is indexed in one replicate: `inner_products[0,1]`."""
+    """Each entry of each array, by name."""
     for name, values in arrays.items():
         for index in np.ndindex(values.shape[1:]):
-            yield f"{name}[{','.join(map(str, index))}]" if index else name, values[(slice(None), *index)]
+            yield entry_name(name, index), values[(slice(None), *index)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -76,20 +73,14 @@ class Result(Fields):
         return pd.DataFrame(dict(_columns(arrays))).rename_axis("replicate")
 
     def _leading(self, fields: Fields) -> dict[str, np.ndarray]:
-        """The spike components and the first noise eigenvalue. With one spike, all the angles are one."""
-        m = self.model.m
-        arrays = {"eigenvalues": fields.eigenvalues[:, : m + 1], "angles": fields.angles[:, :m]}
-        if m > 1:
-            arrays |= {"subspace_angles": fields.subspace_angles[:, :m]} | {
-                name: getattr(fields, name) for name in FIELDS[4:]
-            }
-        return arrays
+        counts = leading_entries(self.model.m).items()
+        return {name: getattr(fields, name)[:, :count] if count else getattr(fields, name) for name, count in counts}
 
-    def summary_rows(self, quantiles: Sequence[float] = QUANTILES) -> list[dict[str, Any]]:
+    def summary_rows(self, quantiles: Sequence[float] = errors.QUANTILES) -> list[dict[str, Any]]:
         """The rows of `summary`, as dictionaries."""
         measures: dict[str, Any] = {"mean": errors.mean}
-        for p in quantiles:
-            measures[f"{100 * real('quantiles', p, 0, 1, strict=True):g}%"] = functools.partial(errors.quantile, p=p)
+        for name, p in errors.named_quantiles(quantiles).items():
+            measures[name] = functools.partial(errors.quantile, p=p)
         limits = dict(_columns(self._leading(self.limit)))
         rows = []
         for field, values in _columns(self._leading(self) | self.statistics):
@@ -104,7 +95,7 @@ class Result(Fields):
                 )
         return rows
 
-    def summary(self, quantiles: Sequence[float] = QUANTILES) -> "pd.DataFrame":
+    def summary(self, quantiles: Sequence[float] = errors.QUANTILES) -> "pd.DataFrame":
         """Means and quantiles of the leading fields with Monte Carlo standard errors, beside the limit."""
         import pandas as pd
 
@@ -114,7 +105,8 @@ class Result(Fields):
     def headline(self) -> str:
         """What was run, in one line."""
         setting = f"n={self.n}, d={self.d:.12g}{', centred' * self.center}, seed={self.seed}"
-        return f"{self.replicates:,} replicate{'s' * (self.replicates > 1)} at {setting}: method {self.method} on {self.device}"
+        count = f"{self.replicates:,} replicate{'s' * (self.replicates > 1)}"
+        return f"{count} at {setting}: method {self.method} on {self.device}"
 
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]

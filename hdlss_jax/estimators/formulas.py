@@ -28,7 +28,13 @@ def spike_interval(sizes: Any, rank: int, level: float) -> Any:
 
 def noise_reduction(values: Any, trace: Any, rank: int) -> Any:
     """Yata and Aoshima's estimates: each eigenvalue less the mean of those below it. Up to rank − 1 of them."""
-    return values - (trace - values.cumsum()) / (rank - np.arange(1, len(values) + 1))
+    return reduce_noise(values, trace - values.sum(), rank)
+
+
+def reduce_noise(values: Any, rest: Any, rank: int) -> Any:
+    """The same from the sum of the other eigenvalues, which a trace loses under a very large spike."""
+    below = rest + np.triu(np.ones((len(values),) * 2), 1) @ values
+    return values - below / (rank - np.arange(1, len(values) + 1))
 
 
 def cross_data_matrix(gram: Any, center: bool = True) -> tuple[Any, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels.bits import once
-from hdlss_jax.kernels.svd import divide, root, total
+from hdlss_jax.kernels.svd import divide, each, root, total
 
 
 def reflector(x: Array, pivot: Array | int = 0) -> Array:
@@ -66,11 +66,16 @@ def _lockstep_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
 
 
 def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
-    packed, diagonal, off, scales = lax.linalg.tridiagonal(gram.mT)  # LAPACK reads by column: this needs no copy
-    if len(rows):
-        turned = lax.linalg.ormqr(packed[:, 1:, :-1], scales, rows[:, 1:].T, transpose=True)
-        rows = jnp.concatenate([rows[:, :1], turned.T], 1)
-    return jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), rows
+    def one(gram: Array, columns: Array) -> tuple[Array, Array, Array]:
+        packed, diagonal, off, scales = lax.linalg.tridiagonal(gram.T)  # LAPACK reads by column: this needs no copy
+        return (
+            diagonal,
+            off,
+            lax.linalg.ormqr(packed[1:, :-1], scales, columns, transpose=True) if len(rows) else columns,
+        )
+
+    diagonal, off, turned = each(one, gram, rows[:, 1:].T)
+    return jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), jnp.concatenate([rows[:, :1], turned.T], 1)
 
 
 def tridiagonalize(gram: Array, rows: Array) -> tuple[Array, Array]:

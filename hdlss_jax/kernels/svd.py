@@ -5,6 +5,8 @@ Replicates are on the last axis, here and in the other solvers.
 
 import functools
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +43,17 @@ def total(x: Array, axis: int = 0) -> Array:
 def norm(x: Array, axis: int = 0) -> Array:
     """The Euclidean norm over an axis."""
     return root(total(x * x, axis))
+
+
+def each(function: Callable[..., Any], *batches: Any) -> Any:
+    """`function` over the first axis, for anything that may call LAPACK.
+
+    On a CPU, jaxlib spreads a batch over XLA's threads and blocks one of them to wait. Calls made
+    side by side can then block them all for ever, so there the matrices go one at a time.
+    """
+    return lax.platform_dependent(
+        *batches, cpu=lambda *x: lax.map(lambda y: function(*y), x), default=jax.vmap(function)
+    )
 
 
 def _jacobi(rows: Array) -> Factors:
@@ -81,14 +94,16 @@ def _lapack(rows: Array) -> Factors:
     order = jnp.argsort(-sizes, 1)  # Householder's method is stable row by row if large rows come first
     ordered = jnp.take_along_axis(matrices, order[:, :, None], 1)
 
+    thin = functools.partial(lax.linalg.svd, full_matrices=False)
+
     def iterate(a: Array) -> Factors:
-        return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR))
+        return tuple(each(functools.partial(thin, algorithm=lax.linalg.SvdAlgorithm.QR), a))
 
     if min(rows.shape[:2]) <= 64:
         u, values, vt = iterate(ordered)
     else:
         mild = jnp.all((sizes == 0) | (sizes * _MILD > sizes.max(1, keepdims=True)))
-        u, values, vt = lax.cond(mild, lambda a: tuple(lax.linalg.svd(a, full_matrices=False)), iterate, ordered)
+        u, values, vt = lax.cond(mild, lambda a: tuple(each(thin, a)), iterate, ordered)
     u = jnp.take_along_axis(u, jnp.argsort(order, 1)[:, :, None], 1)
     return u.transpose(2, 1, 0), values.T, jnp.moveaxis(vt, 0, -1)
 
@@ -127,7 +142,7 @@ def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Fa
 @jax.custom_jvp
 def gram_root(gram: Array) -> Array:
     """Rows F, of shape (n, n, R), with F′F = gram (R, n, n). The matrix may be singular."""
-    values, vectors = jnp.linalg.eigh(gram)
+    values, vectors = each(jnp.linalg.eigh, gram)
     values = jnp.where(values < 4 * EPS * gram.shape[-1] ** 0.5 * values[:, -1:], 0, values)
     return (vectors * jnp.sqrt(values)[:, None]).transpose(2, 1, 0)
 

@@ -1,0 +1,164 @@
+"""`hdlss study`."""
+
+import math
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hdlss_jax._checks import InputError, brief, choice
+from hdlss_jax.cli import options as o
+from hdlss_jax.cli.output import print_columns, print_json
+
+_STATISTICS = ("pca", "noise-reduction", "cross-data-matrix", "remark-one")
+_RANGE = "Repeat the flag, or give FIRST:LAST:COUNT, for a grid."
+Many = list[str] | None
+
+
+def _grid(name: str, texts: Many) -> Any:
+    """A flag's value, or the list of them if it makes a grid."""
+    from hdlss_jax.studies.grid import spaced
+
+    values: list[Any] = []
+    spikes = name in ("sigma2", "alpha")
+    for text in texts or ():
+        for part in [text] if spikes else text.split(","):
+            values += spaced(name, part) if ":" in part else [o.per_spike(name, part)]
+    return _one_or_many(values)
+
+
+def _one_or_many(values: list[Any]) -> Any:
+    return values if len(values) > 1 else next(iter(values), None)
+
+
+def _sample_size(texts: list[str]) -> Any:
+    """The grid of n, or ⌈d^power⌉ for `d^power`."""
+    match = re.fullmatch(r"d\^\(?(\d*\.?\d+|\d+/[1-9]\d*)\)?", texts[0]) if len(texts) == 1 else None
+    if not match:
+        return _grid("n", texts)
+    power = min(float(Fraction(match[1])), 9)
+    return lambda d: math.ceil(round(d**power, 9))  # rounded, so that a whole root stays whole
+
+
+def _statistics(text: str | None) -> dict[str, Any]:
+    from hdlss_jax.engine import statistics
+
+    names = (
+        [choice("--statistics", name.strip().replace("_", "-"), _STATISTICS) for name in text.split(",")]
+        if text
+        else []
+    )
+    return {key: value for name in names for key, value in getattr(statistics, name.replace("-", "_"))().items()}
+
+
+def _check_outputs(out: Path | None, plot: Path | None, **tables: Path | None) -> None:
+    """Refuse now what would otherwise fail after the run."""
+    from hdlss_jax.studies.tables import check_table_path
+
+    paths = {"out": out, "plot": plot} | tables
+    given = {name: path.resolve() for name, path in paths.items() if path}
+    for name, path in given.items():
+        if not path.parent.is_dir() or path.is_dir():
+            raise InputError(f"--{name} must be a file in a folder that exists, not {brief(str(paths[name]))}")
+        if name in tables:
+            check_table_path(f"--{name}", paths[name])
+    if plot:
+        choice("the ending of --plot", plot.suffix.lower(), (".png", ".pdf", ".svg"))
+    if len(set(given.values())) < len(given):
+        raise InputError(f"--{', --'.join(given)} must be different files")
+
+
+def _draw(ds: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from hdlss_jax.plots.studies import convergence, has_phases, phase_diagram
+
+    panels = [convergence, phase_diagram][: 1 + has_phases(ds)]
+    figure = Figure(figsize=(5.6 * len(panels), 4.2), layout="constrained")
+    for i, panel in enumerate(panels, 1):
+        panel(ds, ax=figure.add_subplot(1, len(panels), i))
+    figure.savefig(path, dpi=130)
+
+
+def study(
+    n: Annotated[list[str], o.text("--n", "Observations: 20, a grid such as 10,20, or a power such as d^1/3.", "GRID")],
+    d: Annotated[list[str], o.text("--d", "Dimensions: 1e3,1e6, or a logarithmic range such as 1e2:1e8:13.", "GRID")],
+    sigma2: Annotated[Many, o.text("--sigma2", f"Spike sizes, separated by commas [1]. {_RANGE}", "LIST")] = None,
+    alpha: Annotated[Many, o.text("--alpha", f"One exponent, or one for each spike [1]. {_RANGE}", "LIST")] = None,
+    tau2: Annotated[Many, o.text("--tau2", f"The mean of the tail eigenvalues [1]. {_RANGE}", "GRID")] = None,
+    tail: Annotated[Many, o.text("--tail", f"{o.TAILS} Repeat for a grid.", "TAIL")] = None,
+    scores: Annotated[Many, o.text("--scores", f"{o.LAWS} Repeat for a grid.", "LAW")] = None,
+    spike_scores: Annotated[Many, o.text("--spike-scores", "Another law for the spike rows alone.", "LAW")] = None,
+    replicates: Annotated[
+        str | None, o.text("--replicates", "How many [1000]; with --standard-error, the most.")
+    ] = None,
+    standard_error: Annotated[
+        str | None, o.text("--standard-error", "Run until each mean angle is this precise.")
+    ] = None,
+    statistics: Annotated[str | None, o.text("--statistics", f"Any of {','.join(_STATISTICS)}.", "LIST")] = None,
+    seed: o.Seed = "0",
+    method: o.Method = "auto",
+    center: o.Center = False,
+    components: o.Components = None,
+    directions: o.Directions = None,
+    tolerance: o.Tolerance = None,
+    out: Annotated[Path | None, o.text("--out", "A NetCDF file to write, resume or extend.", "FILE")] = None,
+    table: Annotated[Path | None, o.text("--table", "Write the whole summary as .csv, .md or .tex.", "FILE")] = None,
+    rates: Annotated[Path | None, o.text("--rates", "Write the slopes in log d as .csv, .md or .tex.", "FILE")] = None,
+    plot: Annotated[Path | None, o.text("--plot", "Draw the angle against d as .png, .pdf or .svg.", "FILE")] = None,
+    device: o.Device = None,
+    kernel: o.Kernel = "auto",
+    threads: o.Threads = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share the work among a cluster job's processes.")
+    ] = False,
+    json: o.Json = False,
+) -> None:
+    """How PCA behaves as d grows: a grid of simulations, with tables, rates and a plot."""
+    sizes = o.numbers(replicates=replicates, standard_error=standard_error, seed=seed, threads=threads)
+    sizes |= o.numbers(components=components, directions=directions, tolerance=tolerance)
+    _check_outputs(out, plot, table=table, rates=rates)
+    import numpy as np
+
+    from hdlss_jax import studies
+    from hdlss_jax.engine.hosts import join_cluster
+    from hdlss_jax.model.spiked import SpikedModel
+    from hdlss_jax.studies.tables import text_rows
+
+    if distributed:
+        join_cluster()
+    grid = {
+        name: _grid(name, texts) for name, texts in {"d": d, "sigma2": sigma2, "alpha": alpha, "tau2": tau2}.items()
+    }
+    grid |= {"n": _sample_size(n), "tail": _one_or_many([o.tail(text) for text in tail or ()])}
+    for name, texts in {"scores": scores, "spike_scores": spike_scores}.items():
+        grid[name] = _one_or_many([o.law(name.replace("_", "-"), text) for text in texts or ()])
+    if (plot or rates) and not isinstance(grid["d"], list):
+        raise InputError("--plot and --rates need two or more values of --d")
+    options = {"method": method, "center": center, "device": device, "kernel": kernel, "distributed": distributed}
+    ds = studies.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **sizes | options)
+    if ds is None:
+        return
+    summary, slopes = studies.summarize(ds), studies.rates(ds) if "d" in ds.dims else None
+    for frame, path in ((summary, table), (slopes, rates)):
+        if path:
+            studies.export(frame, path)
+    if plot:
+        _draw(ds, plot)
+    if json:
+        about = {name: np.asarray(value).item() for name, value in ds.attrs.items() if name != "identity"}
+        print_json(
+            about
+            | {"summary": summary.to_dict("records"), "rates": [] if slopes is None else slopes.to_dict("records")}
+        )
+        return
+    print(
+        f"{ds.sizes['replicate']:,} replicates, seed {ds.seed}: method {ds.method} on {ds.device}", ds.model, sep="\n"
+    )
+    print("Angles are in radians. Standard errors are in brackets; cells share their draws.\n")
+    print_columns(text_rows(summary.filter(regex=r"^(?!\d|sd|kolmogorov|truth)")))
+    if slopes is not None:
+        print("\nSlopes in log d of the mean absolute error against the limit or the truth:")
+        print_columns(text_rows(slopes[slopes["measure"] == "error"].drop(columns=["measure", "lower", "upper"])))

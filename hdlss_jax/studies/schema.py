@@ -1,0 +1,179 @@
+"""What a study's dataset holds, and where each cell's fields go in it."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+
+from hdlss_jax._checks import MAX_D, InputError, brief
+from hdlss_jax.engine.driver import Driver
+from hdlss_jax.engine.fields import Sample, Statistic
+from hdlss_jax.engine.pipeline import STATISTICS, TRUTH
+from hdlss_jax.engine.plan import Layout, Plan
+from hdlss_jax.engine.simulate import versions
+from hdlss_jax.kernels.bits import STREAM_VERSION
+from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.tails import Explicit
+from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe, fingerprint
+
+FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
+REPLICATE, COMPLETED = "replicate", "completed"
+_FIELD_AXES = {
+    "eigenvalues": ("component",),
+    "inner_products": ("component", "direction"),
+    "angles": ("pair",),
+    "subspace_angles": ("component",),
+    "canonical_angles": ("spike",),
+    "gap_distance": (),
+    "sine_distance": (),
+    "dual": ("observation", "other_observation"),
+    "tail_gram": ("observation", "other_observation"),
+    "spike_scores": ("observation", "spike"),
+    "scores": ("observation", "component"),
+}
+# `scores` and `spike_scores` are coordinates too, which name the laws.
+_RENAMED = {"scores": "pc_scores", "spike_scores": "spike_z"}
+
+
+class Variable(NamedTuple):
+    """A variable over replicates. `dims` and `shape` leave out that first axis."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, str]
+
+
+class Schema(NamedTuple):
+    """The coordinates and attributes, the variables over replicates, and the number of cells."""
+
+    frame: xr.Dataset
+    variables: dict[str, Variable]
+    grid: Grid
+
+    def arrange(self, fields: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+        """A batch from the driver as whole slices of the variables. A cell with fewer entries leaves NaN."""
+        count, cells = len(fields[0]["eigenvalues"]), len(self.grid.points)
+        arrays = {name: np.full((count, *variable.shape), np.nan) for name, variable in self.variables.items()}
+        for cell, position in enumerate(np.ndindex(*self.grid.sizes.values())):
+            for name, values in _named(fields[cell], fields[cells + cell]).items():
+                arrays[name][(slice(None), *position, *map(slice, values.shape[1:]))] = values
+        return arrays
+
+
+def _named(fields: dict[str, Any], limit: dict[str, Any]) -> dict[str, Any]:
+    named = {_RENAMED.get(name, name): fields[name] for name in _FIELD_AXES if name in fields}
+    named |= {f"limit_{_RENAMED.get(name, name)}": limit[name] for name in _FIELD_AXES if name in limit}
+    return named | fields.get(STATISTICS, {}) | {f"truth_{name}": x for name, x in fields.get(TRUTH, {}).items()}
+
+
+def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, Statistic]) -> dict[str, Variable]:
+    axes = {_RENAMED.get(name, name): dims for name, dims in _FIELD_AXES.items()}
+    variables = {}
+    for name in shapes[0]:
+        own = [cell[name].shape[1:] for cell in shapes]
+        if len(set(map(len, own))) > 1:
+            raise InputError(f"statistics[{name!r}] must have the same number of axes in every cell")
+        role, _, base = ("statistic", "", name) if name in statistics else name.partition("_")
+        role, base = (role, base) if role in ("statistic", "limit", "truth") else ("field", name)
+        if base in statistics:
+            interval = role == "statistic" and statistics[base].interval
+            dims = tuple(f"{base}_axis{i}" for i in range(len(own[0]) - interval)) + ("bound",) * interval
+            role = "interval" if interval else role
+        else:
+            dims = axes[base]
+        shape = tuple(map(max, zip(*own, strict=True)))
+        variables[name] = Variable((*grid.sizes, *dims), (*grid.sizes.values(), *shape), {"role": role})
+    return variables
+
+
+def _growth(model: SpikedModel, power: int) -> float:
+    """The exponent with which (Σλ^power)^(1/power) over the tail grows in d."""
+    if isinstance(model.tail, Explicit) or model.tau2 == 0:
+        return math.nan
+    near, far = (model.tail.spectrum(model.m, d).total(power) for d in (MAX_D // 10, MAX_D))
+    return round(math.log10(far / near) / power, 2)
+
+
+def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Any]:
+    """What is fixed in each cell, as coordinates over the grid."""
+    dims, models = tuple(grid.sizes), [point.model for point in grid.points]
+    most = max(model.m for model in models)
+    growth = {model: (_growth(model, 1), _growth(model, 2)) for model in set(models)}
+
+    def per_spike(rows: Any) -> Any:
+        return (*dims, "spike"), grid.array([[*row, *[np.nan] * (most - len(row))] for row in rows])
+
+    settings = {
+        "population_eigenvalues": per_spike(point.model.eigenvalues(point.d) for point in grid.points),
+        "spike_exponents": per_spike(model.exponents for model in models),
+        "tail_exponent": (dims, grid.array([growth[model][0] for model in models])),
+        "fluctuation_exponent": (dims, grid.array([growth[model][1] for model in models])),
+        "cell_method": (dims, grid.array([plan.method for plan in plans])),
+        "error_bound": (dims, grid.array([plan.error_bound for plan in plans])),
+    }
+    for number, tail in enumerate(dict.fromkeys(model.tail for model in models)):
+        if isinstance(tail, Explicit):
+            settings[f"tail_values{number}"] = (f"tail_row{number}",), tail.values, {"tail": repr(tail)}
+    return settings
+
+
+def _statistic_digest(statistic: Statistic, layout: Layout, shapes: dict[str, Any]) -> str:
+    n, m = layout.n, layout.m
+    sizes = {name: shapes[name].shape[1:] for name in _FIELD_AXES if name in shapes}
+    sizes |= {"dual": (n, n), "tail_gram": (n, n), "spike_scores": (n, m), "scores": (n, layout.k)}
+    sizes |= {"d": (), "sigma2": (m,), "alpha": (m,), "tau2": (), "population_eigenvalues": (layout.q,), "tail_sum": ()}
+
+    def both(fields: dict[str, Any]) -> Any:
+        sample = Sample(**fields, n=n, center=layout.center)
+        return statistic.fn(sample), statistic.truth(sample) if callable(statistic.truth) else statistic.truth
+
+    arguments = {name: jax.ShapeDtypeStruct(size, np.float64) for name, size in sizes.items()}
+    return fingerprint(both, arguments) + " interval" * statistic.interval
+
+
+def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float) -> Schema:
+    """The schema of a study whose driver runs each plan, and then each plan's limit."""
+    layout, statistics = plans[0].layout, dict(plans[0].layout.statistics)
+    examples = {plan.layout: cell for cell, plan in enumerate(plans)}
+    shapes = {key: (driver.shapes(cell), driver.shapes(len(plans) + cell)) for key, cell in examples.items()}
+    coords = coordinates(grid) | _settings(grid, plans)
+    taken = {*coords, *_RENAMED.values(), REPLICATE, COMPLETED, "bound", "."}.union(*_FIELD_AXES.values())
+    for name in statistics:
+        if name in taken or name.startswith(("limit_", "truth_")) or "/" in name or not name.isprintable():
+            raise InputError(f"statistics cannot use the name {brief(name)} in a study: it is taken, or holds a '/'")
+
+    forms = {(key.n, key.m, key.k, key.q): key for key in examples}
+    methods = sorted({plan.method for plan in plans})
+    identity = {
+        "seed": driver.seed,
+        "random stream": STREAM_VERSION,
+        **{name: [coords[name][0], coords[name][1].tolist()] for name in AXES},
+        "method": [[plan.method for plan in plans], tolerance if "binned" in methods else None],
+        "center": layout.center,
+        "components": [plan.layout.k for plan in plans],
+        "directions": [plan.layout.q for plan in plans],
+        "keep": layout.keep,
+        "statistics": {
+            name: [_statistic_digest(statistic, key, shapes[key][0]) for key in forms.values()]
+            for name, statistic in statistics.items()
+        },
+    }
+    fixed = (f"{name}={describe(getattr(grid.points[0].model, name))}" for name in AXES[:-2] if name not in grid.sizes)
+    attrs = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "random_stream_version": STREAM_VERSION,
+        "model": "; ".join(fixed),
+        "seed": driver.seed,
+        "method": ", ".join(methods),
+        "center": int(layout.center),
+        "device": driver.devices[0].device_kind,
+        "kernel": driver.kernel,
+        "versions": json.dumps(versions()),
+        "identity": json.dumps(identity),
+    }
+    variables = _variables(grid, [_named(*pair) for pair in shapes.values()], statistics)
+    return Schema(xr.Dataset(coords=coords, attrs=attrs), variables, grid)

@@ -1,0 +1,85 @@
+"""Tables as CSV, Markdown and LaTeX. Text stays text in each."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hdlss_jax._checks import InputError, brief
+from hdlss_jax.studies.storage import check_path
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
+
+
+def _with_error(value: float, error: float) -> str:
+    """The value to the second digit of its standard error, and that error in brackets."""
+    if not (math.isfinite(value) and math.isfinite(error) and error > 1e-12 * abs(value)):
+        return "" if math.isnan(value) else f"{value:.6g}"
+    digits = math.floor(math.log10(max(abs(value), error))) - math.floor(math.log10(error)) + 2
+    return f"{value:#.{digits}g} ({error:#.2g})".replace(". ", " ").replace(".)", ")")
+
+
+def text_rows(table: pd.DataFrame) -> list[list[str]]:
+    """The header and rows as text, with each standard error beside its estimate."""
+    errors = {name: f"{name}_se" for name in table if f"{name}_se" in table}
+    errors |= {"slope": "se"} if {"slope", "se"} <= set(table) else {}
+    columns = []
+    for name in (name for name in table if name not in errors.values()):
+        spread = table[errors[name]] if name in errors else [math.nan] * len(table)
+        cells = (_with_error(x, se) if isinstance(x, float) else x for x, se in zip(table[name], spread, strict=True))
+        columns.append([" ".join(str(cell).split()) for cell in (name, *cells)])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _csv(table: pd.DataFrame) -> str:
+    def inert(value: Any) -> Any:  # a spreadsheet would run it as a formula
+        return "'" + value if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    return table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    header, *rows = ([re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", cell) for cell in row] for row in text_rows(table))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _latex(table: pd.DataFrame) -> str:
+    rows = text_rows(table)
+    header, *lines = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows)
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *lines,
+            r"\hline",
+            "\\end{tabular}\n",
+        ]
+    )
+
+
+_WRITERS = {".csv": _csv, ".md": _markdown, ".tex": _latex}
+
+
+def check_table_path(name: str, path: Any) -> Path:
+    """A path whose ending names one of the formats."""
+    if check_path(name, path) and Path(path).suffix.lower() not in _WRITERS:
+        raise InputError(f"{name} must end in {', '.join(_WRITERS)}; got {brief(str(path))}")
+    return Path(path).expanduser()
+
+
+def export(table: pd.DataFrame, path: Any) -> None:
+    """Write a table from `summarize` or `rates` to a .csv, .md or .tex file.
+
+    CSV keeps every digit. The others round each estimate to its standard error, which follows in brackets.
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"table must be a data frame, such as hd.summarize(ds), not {brief(table)}")
+    path = check_table_path("path", path)
+    flat = table.reset_index() if any(table.index.names) else table
+    path.write_text(_WRITERS[path.suffix.lower()](flat), encoding="utf-8")
