@@ -12,7 +12,15 @@ from hdlss_jax.limits.geometry import distance, norm
 from hdlss_jax.limits.joint import JointLaw, canonical_angles, wishart_eigenvalues
 from hdlss_jax.limits.laws import Law
 from hdlss_jax.limits.rescaled import rescale_angle, rescaled_angle
-from hdlss_jax.limits.theorems import angle, eigenvalue, gap_distance, inner_product, sine_distance, subspace_angle
+from hdlss_jax.limits.theorems import (
+    angle,
+    canonical_angle,
+    eigenvalue,
+    gap_distance,
+    inner_product,
+    sine_distance,
+    subspace_angle,
+)
 
 __all__ = [
     "FirstOrder",
@@ -20,6 +28,7 @@ __all__ = [
     "Law",
     "Regime",
     "angle",
+    "canonical_angle",
     "canonical_angles",
     "distance",
     "eigenvalue",

@@ -20,7 +20,9 @@ _MEANINGS = {
 def concrete(model: Any) -> SpikedModel:
     """`model`, if it is one and holds plain numbers."""
     if is_traced(check_model(model)):
-        raise InputError("model holds traced values, but hd.limits runs on NumPy; under jit, use hd.replicate(...).limit")
+        raise InputError(
+            "model holds traced values, but hd.limits runs on NumPy; under jit, use hd.replicate(...).limit"
+        )
     return model
 
 

@@ -113,7 +113,9 @@ class _Sampled(JointLaw):
         centres, x = (centres - mean) / width, np.minimum(x - mean, 1e100 * width) / width
         halves = np.sum(centres**2, 1) / 2
         sums = [special.logsumexp(part @ centres.T - halves, 1) for part in np.array_split(x, len(x) // 16 + 1)]
-        return np.concatenate(sums) - np.sum(x**2, 1) / 2 - np.log(width * (2 * np.pi) ** 0.5).sum() - np.log(len(centres))
+        return (
+            np.concatenate(sums) - np.sum(x**2, 1) / 2 - np.log(width * (2 * np.pi) ** 0.5).sum() - np.log(len(centres))
+        )
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self._values, count)
@@ -152,8 +154,7 @@ def canonical_angles(
 ) -> JointLaw:
     """The joint limit law of the canonical angles, largest first, by equation 7.
 
-    For two Gaussian spikes it is A.4, which prints its arguments in the other order. The law of
-    canonical angle i alone is `subspace_angle(component=m - 1 - i)`, unless the tail is multivariate t.
+    For two Gaussian spikes it is A.4, which prints its arguments in the other order.
     """
     setting = Setting.of(model, n, center, samples, seed)
     setting.directed_group(model.m - 1)

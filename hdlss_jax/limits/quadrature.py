@@ -98,7 +98,9 @@ class Antiderivative:
         sides = peak + np.stack([-steps, steps])
         falls = _evaluate(log_f, np.array([peak])) - _evaluate(log_f, sides)
         edges = [np.array([peak])]
-        for side, fall in zip(sides, falls, strict=True):  # from where the peak starts to fall, to where nothing is left
+        for side, fall in zip(
+            sides, falls, strict=True
+        ):  # from where the peak starts to fall, to where nothing is left
             last = np.flatnonzero(fall < 70).max(initial=0) + 1
             edges.append(side[min(np.argmax(fall > 0.5), last) : last + 1])
         found = np.concatenate(edges)

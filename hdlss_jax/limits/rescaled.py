@@ -111,5 +111,7 @@ def rescaled_angle(
     elif model.m == 1 and gaussian and isinstance(model.tail, Flat):
         law = _against_goe(setting, ratio) if alpha >= 0.5 else Mapped(ScaledChiSquare(1, ratio), power_map(1))
     else:
-        raise InputError(f"model has no rescaled angle at alpha={alpha:g}: that needs one Gaussian spike on a flat tail")
+        raise InputError(
+            f"model has no rescaled angle at alpha={alpha:g}: that needs one Gaussian spike on a flat tail"
+        )
     return described(law, f"d^{excess / 2:g}·θ_{i + 1}" if excess > 0 else f"d^{-excess:g}·cos²θ_{i + 1}")

@@ -143,6 +143,19 @@ def subspace_angle(
     return described(law, f"the angle between û_{i + 1} and the spike subspace")
 
 
+def canonical_angle(
+    model: SpikedModel, n: int, *, component: int = 0, center: bool = False, samples: int | None = None, seed: int = 0
+) -> Law:
+    """The limit law of one canonical angle, where 0 is the largest: by equation 7, Theorem 3's in reverse order."""
+    setting = Setting.of(model, n, center, samples, seed)
+    i = integer("component", component, 0, model.m - 1)
+    if setting.random_noise:
+        law = _sampled(setting, range(model.m), lambda limit: limit.canonical_angles()[:, i])
+    else:
+        law = subspace_angle(model, n, component=model.m - 1 - i, center=center, samples=samples, seed=seed)
+    return described(law, f"canonical angle {i + 1}")
+
+
 def _distance(setting: Setting, largest: bool) -> Law:
     """The norm of the sines of the canonical angles, or the largest of them."""
     m, groups = setting.model.m, setting.groups

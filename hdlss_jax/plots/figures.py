@@ -1,0 +1,191 @@
+"""The paper's four figures, with simulation at finite d over the theory.
+
+The paper gives no parameters for Figures 1 to 3. Those here show the effects that it describes,
+and each figure states its own.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from hdlss_jax import limits
+from hdlss_jax._checks import InputError, choice
+from hdlss_jax.engine import geometry
+from hdlss_jax.engine.result import Result
+from hdlss_jax.engine.simulate import simulate
+from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.plots.distributions import draw_density
+from hdlss_jax.plots.style import axes, line_style
+
+D, REPLICATES = 10_000, 100_000
+FORMATS = ("png", "pdf", "svg")
+_N = 10
+_LAYOUTS = {1: ((2,), (6.4, 7.2)), 2: ((), (7.6, 6.4)), 3: ((2,), (6.4, 7.2)), 4: ((3, 3), (9.6, 9.6))}
+
+
+def _new_axes(number: int, make: Callable[..., Figure]) -> Any:
+    shape, size = _LAYOUTS[number]
+    figure = make(figsize=size, layout="constrained")
+    return figure.subplots(*shape, subplot_kw={"projection": "3d"} if number == 4 else None)
+
+
+def _panels(number: int, ax: Any) -> np.ndarray:
+    """The given axes as an array, if they suit the figure; or new ones."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        return np.asarray(_new_axes(number, plt.figure))
+    shape, panels = _LAYOUTS[number][0], np.asarray(ax, object)
+    if panels.size != np.prod(shape) or any(
+        panel is None or (axes(panel).name == "3d") != (number == 4) for panel in panels.flat
+    ):
+        raise InputError(
+            f"ax must hold {np.prod(shape, dtype=int)} axes{' with projection 3d' * (number == 4)} for this figure"
+        )
+    return panels.reshape(shape)
+
+
+def _side_by_side(run: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+    """Nearly all the time goes to compiling each new shape, and threads let that overlap."""
+    with ThreadPoolExecutor(3) as pool:
+        return list(pool.map(run, jobs))
+
+
+def _results(jobs: Sequence[tuple[SpikedModel, int]], d: float, replicates: float, seed: int) -> list[Result]:
+    def run(job: tuple[SpikedModel, int]) -> Result:
+        model, n = job
+        return simulate(model, n=n, d=d, replicates=replicates, seed=seed, components=model.m, progress=False)
+
+    return _side_by_side(run, jobs)
+
+
+def _two_spikes(signal: float, ratio: float) -> tuple[SpikedModel, int]:
+    """The model with σ² = σ_1² + σ_2² = signal·τ², and σ_1²/σ_2² = ratio; and its n."""
+    return SpikedModel((signal * ratio / (1 + ratio), signal / (1 + ratio))), _N
+
+
+def _densities(ax: Axes, results: list[Result], labels: list[str], field: str, law: Callable[..., limits.Law]) -> None:
+    """Limit densities as lines, with the heights of each simulated histogram as markers."""
+    handles = []
+    for series, (result, label) in enumerate(zip(results, labels, strict=True)):
+        limit, style = law(result.model, result.n), line_style(series) | {"markersize": 5, "fillstyle": "none"}
+        draw_density(ax, limit, series, label, limit.support())
+        counts, edges = np.histogram(getattr(result, field), 24, limit.interval(0.998))
+        heights = counts / (result.replicates * np.diff(edges))
+        ax.plot((edges[1:] + edges[:-1]) / 2, heights, **style | {"linestyle": "none"})
+        handles.append(Line2D([], [], label=label, **style))
+    title = f"Lines: limit\nMarkers: d = {results[0].d:g}"
+    ax.legend(handles=handles, title=title, frameon=False, handlelength=3.5, alignment="left")
+    ax.set(xlim=limit.support(), ylim=(0, None), ylabel="Density")
+
+
+def figure1(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+    """Densities of the angle for one spike, by σ²/τ² and by n. Takes and returns two axes."""
+    signals, sizes = (0.2, 0.5, 1, 3), (2, 10, 40)
+    jobs = [(SpikedModel(0.5), n) for n in sizes] + [(SpikedModel(signal), _N) for signal in signals]
+    results, panels = _results(jobs, d, replicates, seed), _panels(1, ax)
+    _densities(panels[0], results[3:], [f"σ²/τ² = {signal}" for signal in signals], "angles", limits.angle)
+    _densities(panels[1], results[:3], [f"n = {n}" for n in sizes], "angles", limits.angle)
+    panels[0].set(xlabel="Angle(û₁, u₁), radians", title=f"A stronger signal gives a smaller angle (n = {_N})")
+    panels[1].set(xlabel="Angle(û₁, u₁), radians", title="So does a larger sample (σ²/τ² = 0.5)")
+    return panels
+
+
+def figure2(ax: Axes | None = None, *, d: float = D, replicates: float = 100, seed: int = 0) -> Axes:
+    """Contours of the joint density of the two canonical angles, by σ²/τ² and λ_1/λ_2. Takes and returns one axes."""
+    cases = [(signal, ratio) for ratio in (1, 15) for signal in (0.25, 2, 16)]
+    results, panel = _results([_two_spikes(*case) for case in cases], d, replicates, seed), _panels(2, ax).item()
+    grid, handles = np.linspace(0, np.pi / 2, 500), []
+    for series, ((signal, ratio), result) in enumerate(zip(cases, results, strict=True)):
+        density = limits.canonical_angles(result.model, _N).pdf(grid[:, None], grid)
+        heights = np.sort(density, None)
+        levels = heights[np.searchsorted(np.cumsum(heights) / heights.sum(), [0.1, 0.5])]
+        # Colour and marker tell σ²/τ², and the dashes and the marker's fill tell λ_1/λ_2.
+        style = line_style(series % 3) | {"linestyle": "-" if ratio == 1 else "--"}
+        style |= {"fillstyle": "full" if ratio == 1 else "none", "markersize": 3, "markeredgewidth": 0.6}
+        panel.contour(grid, grid, density, levels, colors=style["color"], linestyles=style["linestyle"])
+        panel.plot(*result.canonical_angles[:, ::-1].T, alpha=0.6, **style | {"linestyle": "none"})
+        handles.append(Line2D([], [], label=f"σ²/τ² = {signal}, λ₁/λ₂ = {ratio}", **style | {"markersize": 6}))
+    panel.plot(grid, grid, color="0.6", linewidth=0.8)
+    title = f"Contours: 50% and 90% of the limit\nMarkers: d = {results[0].d:g}"
+    panel.legend(handles=handles, title=title, frameon=False, loc="lower right", handlelength=3.5, alignment="left")
+    panel.set(xlabel="Smaller angle θ₂, radians", ylabel="Larger angle θ₁, radians", xlim=(0, 1.2), ylim=(0, np.pi / 2))
+    panel.set_title(f"Canonical angles for two spikes (n = {_N})")
+    return panel
+
+
+def figure3(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+    """Densities of the sine distance for two spikes, by σ²/τ² and by λ_1/λ_2. Takes and returns two axes."""
+    signals, ratios = (0.25, 1, 4, 16), (1, 3, 6, 49)
+    jobs = [_two_spikes(signal, 3) for signal in signals] + [_two_spikes(4, ratio) for ratio in ratios]
+    results, panels = _results(jobs, d, replicates, seed), _panels(3, ax)
+    _densities(panels[0], results[:4], [f"σ²/τ² = {x}" for x in signals], "sine_distance", limits.sine_distance)
+    _densities(panels[1], results[4:], [f"λ₁/λ₂ = {x}" for x in ratios], "sine_distance", limits.sine_distance)
+    panels[0].set(xlabel="Sine distance", title=f"A stronger signal gives a smaller distance (n = {_N}, λ₁/λ₂ = 3)")
+    panels[1].set(xlabel="Sine distance", title=f"λ₁/λ₂ matters less, unless λ₂ is small (n = {_N}, σ²/τ² = 4)")
+    return panels
+
+
+def _scatter(ax: Any, shape: geometry.Geometry) -> None:
+    """One panel of Figure 4."""
+    alpha, reach = shape.result.model.alpha, 3
+    for series, points in enumerate(shape.projection):
+        style = line_style(series) | {"linestyle": "none", "fillstyle": "full" if series < 8 else "none"}
+        ax.plot(*points.T, markersize=5, **style)
+    guide = {"color": "0.35", "linewidth": 0.9}
+    if alpha > 1:
+        ax.plot([0, 0], [0, 0], [-reach, reach], linestyle=":", **guide)
+    else:
+        ax.plot(*shape.vertices[[0, 1, 2, 0]].T, 0, linestyle="--", **guide)
+        for x, y in shape.vertices:
+            ax.plot([x, x], [y, y], [-reach, reach], linestyle="--", **guide)
+    ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), zlim=(-reach, reach), title=f"α = {alpha:g}, d = {shape.result.d}")
+    ax.set(xticks=[-1, 0, 1], yticks=[-1, 0, 1], zticks=[-2, 0, 2])
+    ax.set_zlabel("u₁", labelpad=-8)
+    ax.tick_params(pad=-2, labelsize=8)
+    ax.set_box_aspect((1, 1, 1), zoom=0.95)
+    ax.view_init(elev=22, azim=-36)
+
+
+def figure4(ax: Any = None, *, seed: int = 0) -> np.ndarray:
+    """Ten data sets of n = 3 points, for α = 1/2, 1, 2 and d = 3, 30, 3000. Takes and returns 3×3 axes in 3-D.
+
+    These are the paper's parameters, with σ = τ = 1. Lengths are divided by √max(d^α, d).
+    """
+
+    def run(job: tuple[float, int]) -> geometry.Geometry:
+        return geometry.simulate(SpikedModel(alpha=job[0]), n=3, d=job[1], replicates=10, seed=seed, progress=False)
+
+    shapes = _side_by_side(run, [(alpha, d) for alpha in (0.5, 1, 2) for d in (3, 30, 3000)])
+    panels = _panels(4, ax)
+    for panel, shape in zip(panels.flat, shapes, strict=True):
+        _scatter(panel, shape)
+    return panels
+
+
+def save_figures(
+    out: str | Path, *, format: str = "png", d: float = D, replicates: float = REPLICATES, seed: int = 0
+) -> list[Path]:
+    """Write figure1 to figure4 into the folder `out`, which is made if need be, and return their paths.
+
+    `d` is the dimension simulated in Figures 1 to 3, and `replicates` the size of each histogram in 1 and 3.
+    """
+    choice("format", format, FORMATS)
+    if Path(out).exists() and not Path(out).is_dir():
+        raise InputError(f"out must be a folder, but {str(out)!r} is a file")
+    panels = [_new_axes(number, Figure) for number in _LAYOUTS]  # without pyplot, so no display is needed
+    figure1(panels[0], d=d, replicates=replicates, seed=seed)
+    figure2(panels[1], d=d, seed=seed)
+    figure3(panels[2], d=d, replicates=replicates, seed=seed)
+    figure4(panels[3], seed=seed)
+    Path(out).mkdir(parents=True, exist_ok=True)
+    paths = [Path(out, f"figure{number}.{format}") for number in _LAYOUTS]
+    for ax, path in zip(panels, paths, strict=True):
+        np.ravel(ax)[0].figure.savefig(path, dpi=130)
+    return paths
