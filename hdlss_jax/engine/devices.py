@@ -10,6 +10,10 @@ import jax
 
 from hdlss_jax._checks import InputError, brief
 
+_SKIPPED_PASSES = ["cpu-parallel-task-assigner"]  # the driver's threads already fill the cores
+if jax.__version_info__ < (0, 11):  # the first drops `bits.once` before fusion, and the second fails on it
+    _SKIPPED_PASSES += ["cse_barrier_expander", "small-while-loop-hoisting"]
+
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
@@ -60,8 +64,8 @@ def compiled(function: Callable[..., Any], platform: str, light: bool = False) -
     options = {
         "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
         "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
-        "xla_cpu_multi_thread_eigen": False,  # the driver's threads already fill the cores
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",  # the second drops `bits.once`
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
         "xla_backend_optimization_level": 0 if light else 1,  # level 1 vectorises as well as 3 does
     }
     return jax.jit(function, static_argnums=0, compiler_options=options if platform == "cpu" else None)
