@@ -1,0 +1,79 @@
+"""`hdlss plan`."""
+
+import dataclasses
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hdlss_jax._checks import InputError, integer
+from hdlss_jax.cli import fit as f
+from hdlss_jax.cli import options as o
+from hdlss_jax.cli.output import print_json
+
+_MODEL = ("sigma2", "alpha", "tau2", "tail", "scores", "spike_scores")
+_READING = ("spikes", "log", "samples", "labels", "header", "separator", "decimal", "encoding")
+
+
+def _radians(text: str) -> float:
+    value, degrees = re.subn(r"\s*(°|deg(rees?)?)$", "", text.strip(), flags=re.I)
+    angle = math.radians(o.number("angle", value)) if degrees else o.number("angle", value)
+    if angle >= math.pi / 2:
+        raise InputError(f"--angle must be below 90deg, or 1.57 radians, not {text}; write degrees as 20deg")
+    return angle
+
+
+def plan(
+    context: typer.Context,
+    angle: Annotated[str, o.text("--angle", "The target: radians, or degrees as 20deg.")],
+    file: Annotated[Path | None, typer.Argument(help="Pilot data to fit, in place of a model's flags.")] = None,
+    pc: Annotated[str, o.text("--pc", "Which principal component, from 1.")] = "1",
+    subspace: Annotated[bool, typer.Option("--subspace", help="Measure to the span of all the spikes.")] = False,
+    probability: Annotated[
+        str | None, o.text("--probability", "The share of data sets that must meet the target; by default their mean.")
+    ] = None,
+    d: Annotated[str | None, o.text("--d", "The dimension; by default the file's.")] = None,
+    center: Annotated[
+        bool | None, typer.Option("--center/--no-center", help="Subtract the mean; by default for a file only.")
+    ] = None,
+    sigma2: o.Sigma2 = "1",
+    alpha: o.Alpha = "1",
+    tau2: o.Tau2 = "1",
+    tail: o.Tail = "flat",
+    scores: o.Scores = "gaussian",
+    spike_scores: o.SpikeScores = None,
+    spikes: f.Spikes = None,
+    log: f.Log = False,
+    samples: f.Samples = None,
+    labels: f.Labels = None,
+    header: f.Header = None,
+    separator: f.Separator = None,
+    decimal: f.Decimal = None,
+    encoding: f.Encoding = "utf-8-sig",
+    seed: o.Seed = "0",
+    json: o.Json = False,
+) -> None:
+    """The number of samples that brings a component within an angle of the truth, from a model or pilot data."""
+    for name in _MODEL if file else _READING:
+        if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
+            reason = "describes a model, so it cannot go with a file" if file else "needs a file"
+            raise InputError(f"--{name.replace('_', '-')} {reason}")
+    target, numbers = _radians(angle), o.numbers(d=d, probability=probability, seed=seed)
+    from hdlss_jax import inference
+
+    source: Any
+    if file:
+        x = f.load(file, log, labels, separator, samples=samples, header=header, decimal=decimal, encoding=encoding)
+        source = inference.fit(x, **o.numbers(spikes=spikes, seed=seed))
+        model, preface = source.model, f"{x.source}\nSpikes fitted: {source.spikes}.\n"
+    else:
+        model = source = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
+        preface = ""
+    component = integer("--pc", o.number("pc", pc), 1, model.m) - 1
+    found = inference.plan(source, target, component=component, subspace=subspace, center=center, **numbers)
+    if json:
+        print_json(dataclasses.asdict(found) | {"model": repr(model)})
+    else:
+        print(f"{preface}{found}")

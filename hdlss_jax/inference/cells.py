@@ -1,0 +1,157 @@
+"""Lines of delimited text as a grid of cells: the separator, the decimal mark, and what each cell holds."""
+
+import contextlib
+import csv
+import dataclasses
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from hdlss_jax._checks import InputError, brief
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+NUMBER, EMPTY, MISSING, MISTYPED, TEXT = range(5)
+
+_MISSING = re.compile(r"n[./]?[ad]\.?|[-+]?(nan|inf(inity)?)|null|none|missing|<na>|#[a-z/0]+[!?]?|[-–—.?*]+", re.I)
+_NUMERIC = re.compile(r"[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*", re.I)
+_WORDS = re.compile(r'"[^"]*"(?!\S)|\S+')
+_BLOCK_CELLS = 2**18
+
+
+def split(line: str, separator: str) -> list[str]:
+    """One line's cells. Lines are split one by one, so that a stray quote cannot swallow the rows after it."""
+    if '"' not in line:
+        return line.split(None if separator == " " else separator)
+    if separator != " ":
+        with contextlib.suppress(csv.Error):
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    return [cell.strip().strip('"') for cell in (_WORDS.findall(line) if separator == " " else line.split(separator))]
+
+
+def _spread(lines: list[str]) -> list[str]:
+    """Up to 100 lines from all over the file, cut short."""
+    return [line[:2000] for line in lines[:: -(-len(lines) // 100)]]
+
+
+def find_separator(lines: list[str]) -> str:
+    """The separator that leaves the fewest characters outside numbers, and splits most lines."""
+    sample = _spread(lines)
+
+    def merit(separator: str) -> int:
+        rows = [split(line, separator) for line in sample]
+        cells = (cell.strip() for row in rows if len(row) > 1 for cell in row)
+        # "1,5;2,5" split at commas also holds numbers, but fewer of its characters are in them.
+        return sum(len(cell) + 1 for cell in cells if _NUMERIC.fullmatch(cell) and " " not in cell)
+
+    merits = {separator: merit(separator) for separator in SEPARATORS}
+    # Spaces after commas make both look right, so the earlier one wins a close contest.
+    return next(separator for separator, value in merits.items() if value >= 0.7 * max(merits.values()))
+
+
+def _grouped(mark: str) -> re.Pattern[str]:
+    """Numbers with thousands separators, given the decimal mark."""
+    other = "," if mark == "." else "."
+    return re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+([{mark}]\d*)?")
+
+
+def find_decimal(lines: list[str], separator: str) -> tuple[str, bool]:
+    """The decimal mark, and whether thousands are grouped."""
+    cells = [cell.strip() for line in _spread(lines) for cell in split(line, separator)]
+    cells = [cell for cell in cells if _NUMERIC.fullmatch(cell)]
+    proof, doubtful, grouped = {}, {}, {}
+    for mark, other in (".,", ",."):
+        as_decimal, as_group = re.compile(rf"[-+−]?\d*[{mark}]\d+([eE][-+]?\d+)?"), _grouped(other)
+        doubtful[mark] = [cell for cell in cells if as_decimal.fullmatch(cell) and as_group.fullmatch(cell)]
+        own = _grouped(mark)
+        grouped[mark] = sum(bool(own.fullmatch(cell)) and not re.fullmatch(r"[-+]?\d+[.,]\d+", cell) for cell in cells)
+        proof[mark] = sum(bool(as_decimal.fullmatch(cell)) for cell in cells) - len(doubtful[mark]) + grouped[mark]
+    mark = max(".,", key=lambda mark: proof[mark] + len(doubtful[mark]) * (not grouped["," if mark == "." else "."]))
+    # 1,234 beside 987 may be a count. Semicolons go with decimal commas, and other separators with points.
+    unusual = (mark == ",") != (separator == ";")
+    if unusual and doubtful[mark] and not proof[mark] and (mark == "," or 0.9 * len(cells) > len(doubtful[mark])):
+        raise InputError(
+            f"{brief(doubtful[mark][0])} may hold a decimal mark or a thousands separator; set decimal to '.' or ','"
+        )
+    return mark, grouped[mark] > 1
+
+
+def _kind(cell: str) -> int:
+    if not cell:
+        return EMPTY
+    return MISSING if _MISSING.fullmatch(cell) else MISTYPED if _NUMERIC.fullmatch(cell) else TEXT
+
+
+def _convert(cells: list[str], decimal: str, grouped: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The value, or NaN, and the kind of each cell."""
+    swap = str.maketrans(",.", ".,")
+    texts = np.array("\n".join(cells).translate(swap).split("\n") if decimal == "," else cells, object)
+    values, kinds = np.full(len(cells), np.nan), np.zeros(len(cells), np.int8)
+    numeric = np.isfinite(np.asarray(pd.to_numeric(texts, errors="coerce"), float))
+    with contextlib.suppress(ValueError):  # pandas finds the numbers, and NumPy rounds them correctly
+        values[numeric] = texts[numeric].astype(float)
+    groups = _grouped(".")
+    for index in np.flatnonzero(np.isnan(values)):
+        text = texts[index].strip().replace("−", "-")
+        if (grouped and groups.fullmatch(text)) or re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
+            values[index] = float(re.sub(r"[,'\s]", "", text))
+        else:
+            kinds[index] = _kind(text)
+    return values, kinds
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The lines that are not empty, cut or padded to the width of most rows of numbers.
+
+    Attributes:
+        numbers: each line's number in the file, from 1.
+        sizes: each line's own count of cells, less any empty ones past the width.
+        values, kinds: each cell's number or NaN, and what it holds.
+    """
+
+    lines: list[str]
+    numbers: list[int]
+    separator: str
+    decimal: str
+    sizes: np.ndarray
+    values: np.ndarray
+    kinds: np.ndarray
+
+    def row(self, index: int) -> list[str]:
+        """The text of one row, padded to the width."""
+        cells = [cell.strip() for cell in split(self.lines[index], self.separator)]
+        return cells + [""] * (self.values.shape[1] - len(cells))
+
+
+def _width(lines: list[str], separator: str) -> int:
+    """The usual number of cells in a row of numbers."""
+    votes: Counter[int] = Counter()
+    for line in lines[:: -(-len(lines) // 200)]:
+        cells = split(line, separator)
+        votes[len(cells)] += sum(bool(_NUMERIC.fullmatch(cell.strip())) for cell in cells[:200])
+    return votes.most_common(1)[0][0]
+
+
+def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Grid:
+    """Split and convert a file's lines."""
+    numbers = [number for number, line in enumerate(text, 1) if line.strip(' \t\n,;|"\x1a\xa0')]
+    lines = [text[number - 1].rstrip("\n") for number in numbers]
+    if not lines:
+        raise InputError("it is empty")
+    separator = separator or find_separator(lines)
+    decimal, grouped = (decimal, True) if decimal else find_decimal(lines, separator)
+    width = _width(lines, separator)
+    sizes, values = np.empty(len(lines), int), np.empty((len(lines), width))
+    kinds, step = np.empty(values.shape, np.int8), max(1, _BLOCK_CELLS // width)
+    for start in range(0, len(lines), step):
+        cells: list[str] = []
+        for index, line in enumerate(lines[start : start + step], start):
+            row = split(line, separator)
+            sizes[index] = len(row) if "".join(row[width:]).strip() else min(len(row), width)
+            cells += row[:width] + [""] * (width - len(row))
+        values[start : start + step], kinds[start : start + step] = (
+            part.reshape(-1, width) for part in _convert(cells, decimal, grouped)
+        )
+    return Grid(lines, numbers, separator, decimal, sizes, values, kinds)
