@@ -22,6 +22,7 @@ FIELDS = (
     "sine_distance",
 )
 _MOST_MARKERS = 2000
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class _Comparison(NamedTuple):
@@ -50,11 +51,12 @@ def _from_result(result: Result, field: str, component: Any, direction: Any, law
     j = integer("direction", own if direction is None else direction, 0, values.shape[2] - 1)
     values, law = values[:, i, j], law or _limit_law(result, field, i, j)
     power = eigenvalue_power(result.model, i)
+    first, second = (str(index + 1).translate(_SUBSCRIPTS) for index in (i, j))
     quantities = {
-        "angles": f"Angle(û{i + 1}, u{i + 1}), radians",
+        "angles": f"Angle(û{first}, u{first}), radians",
         "eigenvalues": f"Eigenvalue {i + 1} / d{f'^{power:g}' * (power != 1)}",
-        "inner_products": f"û{i + 1}′u{j + 1}",
-        "subspace_angles": f"Angle between û{i + 1} and the spike subspace, radians",
+        "inner_products": f"û{first}′u{second}",
+        "subspace_angles": f"Angle between û{first} and the spike subspace, radians",
         "canonical_angles": f"Canonical angle {i + 1}, radians",
     }
     scale = float(result.d) ** power if field == "eigenvalues" else 1
@@ -128,8 +130,8 @@ def histogram(
     ax.use_sticky_edges = False  # or a point mass at an end of the range would hide in the frame
     ax.autoscale_view()
     # A density that is infinite at an end must not flatten the histogram.
-    ax.set(xlabel=quantity, ylabel="Density", ylim=(0, min(ax.get_ylim()[1] * 1.1, 3 * heights.max())))
-    ax.legend(frameon=False)
+    ax.set(xlabel=quantity, ylabel="Density", ylim=(0, min(ax.get_ylim()[1] * 1.2, 3 * heights.max())))
+    ax.legend(frameon=False, fontsize="small")
     return ax
 
 
@@ -161,5 +163,5 @@ def qq(
     style = line_style(series) | {"linestyle": "none", "markersize": 3, "fillstyle": "none", "gid": "quantiles"}
     ax.plot(expected, np.sort(values)[ranks], label=source, **style)
     ax.set(xlabel="Quantile of the limit", ylabel="Simulated quantile", title=quantity)
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(frameon=False, fontsize="small", loc="upper left")
     return ax

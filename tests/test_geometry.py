@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from scipy.linalg import orthogonal_procrustes
+from scipy.spatial.distance import pdist
+from test_limits import fits
+
+import hdlss_jax as hd
+from hdlss_jax import SpikedModel as Model
+
+
+def test_lengths_and_projection_match_the_data_matrix():
+    model = Model((3, 1), (1.5, 1), scores=hd.scores.MultivariateT(6))
+    shape = hd.geometry.simulate(model, n=4, d=600, replicates=3, seed=0, method="stream")
+    np.testing.assert_allclose(pdist(shape.vertices), (2 * 598 / 600**1.5) ** 0.5)
+    for r, x in enumerate(hd.draw(model, n=4, d=600, seed=0, replicate=range(3)) / 600**0.75):
+        np.testing.assert_allclose(shape.norms[r], np.linalg.norm(x, axis=1), rtol=1e-6)
+        np.testing.assert_allclose(shape.distances[r], pdist(x), rtol=1e-6)
+        left, sizes, _ = np.linalg.svd(x[:, 1:] - x[:, 1:].mean(0), full_matrices=False)
+        plane = (left * sizes)[:, :3]
+        turned = plane @ orthogonal_procrustes(plane, shape.vertices)[0]
+        np.testing.assert_allclose(shape.projection[r], np.column_stack([turned, x[:, 0]]), atol=1e-6)
+
+
+def test_multivariate_t_lengths_keep_their_scales():
+    model = Model((1, 0.5), scores=hd.scores.MultivariateT(6))
+    shape = hd.geometry.simulate(model, n=4, d=4096, replicates=4000, seed=0, method="stream")
+    assert fits(shape.norms[:, 0], hd.limits.norm(model)) and fits(shape.distances[:, 0], hd.limits.distance(model))
+    assert not fits(shape.norms[:, 0], hd.limits.norm(Model((1, 0.5), spike_scores=model.scores)))
+    assert np.abs(shape.distances / shape.limit_distances - 1).max() < 0.06
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1, 2])
+def test_equations_9_to_11(alpha):
+    model = Model(2, alpha, 3)
+    near, far = (hd.geometry.simulate(model, n=3, d=d, replicates=5000, seed=0) for d in (100, 1e18))
+    for name, law in (("norms", hd.limits.norm(model)), ("distances", hd.limits.distance(model))):
+        errors = [np.abs(getattr(shape, name) - getattr(shape, f"limit_{name}")).max() for shape in (near, far)]
+        assert errors[1] < 1e-7 and errors[0] > 0.01
+        values = getattr(far, name)[:, 0]
+        assert np.allclose(values, law.mean()) if alpha < 1 else fits(values, law) and not fits(1.1 * values, law)
+
+
+def test_the_triangle_survives_a_huge_spike():
+    shape = hd.geometry.simulate(Model(alpha=3), n=3, d=1e15, replicates=5, seed=0)
+    plane = shape.projection[:, :, :2] * shape.scale / 1e15**0.5
+    np.testing.assert_allclose(np.linalg.norm(plane, axis=2), (2 / 3) ** 0.5, rtol=1e-6)
+
+
+def test_a_result_needs_the_kept_fields():
+    for result in (hd.simulate(Model(), n=10, d=100, components=1, replicates=2), None):
+        with pytest.raises(hd.InputError, match="result"):
+            hd.geometry.Geometry(result)
