@@ -9,30 +9,60 @@ from hdlss_jax.engine.plan import DOUBLE_ROWS, Layout, Plan
 from hdlss_jax.kernels.bits import CHUNK, SEGMENT
 from hdlss_jax.kernels.stream import Tiling
 
+_SEGMENTS = (1, 4, 32, 256)  # side by side on a GPU
+_AMPLE = 2**34  # bytes; a larger batch than this holds is no faster
+_BYTES = 256  # for each entry of a replicate: two tasks in flight, each with up to 12 copies in float64, and slack
+
 
 def _power_of_two(limit: float) -> int:
     """The largest power of two that is at most `limit`, and at least 1."""
     return 1 << max(int(limit), 1).bit_length() - 1
 
 
+def _width(n: int, rows: int, wide: bool) -> int:
+    """How many pairs of a replicate and a segment are drawn side by side."""
+    return _power_of_two((2**25 if wide else 2**14) / (n * max(min(rows, CHUNK), n if wide else 1)))
+
+
 def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
     """The tiling for rows up to `stop`: a chunk that stays in a CPU's cache, or that fills a GPU."""
     rows = next((size for size in (32, 128, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
-    width = _power_of_two((2**25 if wide else 2**14) / (n * max(min(rows, CHUNK), n if wide else 1)))
+    width = _width(n, rows, wide)
     # Segments go side by side only when there are enough of them to hide the ragged end.
-    classes = (1, 16, 256) if wide else (1, width)
-    segments = max(size for size in classes if size == 1 or (size <= width and 8 * size * SEGMENT <= stop))
+    classes, turns = (_SEGMENTS, 4) if wide else ((1, width), 8)
+    segments = max(size for size in classes if size == 1 or (size <= width and turns * size * SEGMENT <= stop))
     return Tiling(min(width // segments, batch & -batch), segments, rows)
+
+
+def _is_dense(layout: Layout) -> bool:
+    """Whether each replicate has an n×n matrix."""
+    return layout.route != "banded" and bool(layout.route != "limit" or layout.keep or layout.law.scales_observations)
+
+
+def _card_memory(device: Any) -> int:
+    """The bytes that JAX may use on a device. It ignores what is in use, so that sizes do not vary between calls."""
+    return (device.memory_stats() or {}).get("bytes_limit", _AMPLE)
+
+
+def largest_batch(plan: Plan, device: Any) -> int:
+    """The most replicates that are decomposed at once, so that two such batches fit in the device's memory."""
+    layout = plan.layout
+    n, k = layout.n, max(layout.k, layout.m)
+    banded = not _is_dense(layout) and layout.q == 1  # with more rows, the band may be written out
+    entries = n * (k + 2 * layout.q + (4 if banded else n))
+    return min(_power_of_two(min(_card_memory(device), _AMPLE) / (_BYTES * entries)), 2**19)
 
 
 def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
     """How many replicates are decomposed at once."""
     layout = plan.layout
-    n, k = layout.n, max(layout.k, layout.m)
-    dense = layout.route != "banded" and (layout.route != "limit" or layout.keep or layout.law.scales_observations)
+    n, k, dense = layout.n, max(layout.k, layout.m), _is_dense(layout)
+    streamed = sum(piece.stop - piece.start for piece in plan.pieces)
     if wide:
-        return min(_power_of_two(2**26 / (n * (k + 2 * layout.q + n))), 2**18)
-    if sum(piece.stop - piece.start for piece in plan.pieces) > DOUBLE_ROWS:  # solving then costs next to nothing
+        # The solvers are loops of short kernels, which only a large batch keeps busy. But each task
+        # of a long stream copies a batch of sums to the host, so that batch just fills one launch.
+        return min(largest_batch(plan, device), _width(n, CHUNK, True) if streamed > DOUBLE_ROWS else 2**63)
+    if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
         return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
         return max(
@@ -57,5 +87,8 @@ def replicate_cost(layout: Layout, blocks: int) -> float:
 
 
 def task_cost(wide: bool) -> float:
-    """The size of a task in those units: about 50 ms, so that progress and Ctrl-C are prompt."""
-    return 1e10 if wide else 5e7
+    """The size of a task in those units: about 50 ms of a core, so that progress and Ctrl-C are prompt.
+
+    A GPU's task is about 1e11 entries, so that the copy of its sums to the host is a small part of it.
+    """
+    return 2e11 if wide else 5e7

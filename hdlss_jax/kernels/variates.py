@@ -1,6 +1,9 @@
 """Random words to float32 variates, element by element."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,6 +25,17 @@ _LOG = _fit(lambda f: -2 * np.log1p(f) / f, 9, 0.5**0.5 - 1, 2**0.5 - 1)
 _COS = _fit(lambda s: np.cos(np.pi / 2 * np.sqrt(s)), 5, 0, 1)
 _SIN = _fit(lambda s: np.sin(np.pi / 2 * np.sqrt(s)) / np.sqrt(s), 4, 0, 1)
 _ROOT_HALF = F32(0.5**0.5).view(I32)
+_HARDWARE = contextvars.ContextVar("hardware_functions", default=False)
+
+
+@contextlib.contextmanager
+def hardware_functions() -> Iterator[None]:
+    """Trace with the log, sine and cosine that a GPU has as instructions. The variates agree to rounding."""
+    token = _HARDWARE.set(True)
+    try:
+        yield
+    finally:
+        _HARDWARE.reset(token)
 
 
 def _horner(x: Array, coefficients: Sequence[Any]) -> Array:
@@ -44,6 +58,8 @@ def centred_uniform(word: Array) -> Array:
 def chi_square_2(word: Array) -> Array:
     """−2 log u, where u is uniform on (0, 1] and made from the word's top 31 bits."""
     u = (word >> U32(1)).astype(I32).astype(F32) * F32(2.0**-31) + F32(2.0**-32)
+    if _HARDWARE.get():  # near u = 1 an approximate log may have the wrong sign
+        return jnp.abs(lax.log2(u)) * F32(2 * np.log(2))
     shifted = lax.bitcast_convert_type(u, I32) - _ROOT_HALF
     fraction = lax.bitcast_convert_type((shifted & I32(0x7FFFFF)) + _ROOT_HALF, F32) - F32(1)
     return (shifted >> I32(23)).astype(F32) * F32(-2 * np.log(2)) + fraction * _horner(fraction, _LOG)
@@ -51,9 +67,20 @@ def chi_square_2(word: Array) -> Array:
 
 def polar(radius: Array, word: Array) -> tuple[Array, Array]:
     """radius · (cos θ, sin θ), for θ = 2π · word / 2³²."""
+    if _HARDWARE.get():
+        angle = word.astype(I32).astype(F32) * F32(np.pi * 2.0**-31)
+        return radius * jnp.cos(angle), radius * jnp.sin(angle)
     radius = signed(radius, word + U32(1 << 30))  # the far half of the circle is the near half, negated
     t = centred_uniform(word << U32(1))
     return radius * _horner(t * t, _COS), radius * t * _horner(t * t, _SIN)
+
+
+def expm1(x: Array) -> Array:
+    """eˣ − 1 for x ≥ 0."""
+    if not _HARDWARE.get():
+        return jnp.expm1(x)
+    series = x + x * x * _horner(x, [F32(1 / math.factorial(power)) for power in range(2, 12)])
+    return jnp.where(x < F32(1), series, jnp.exp(x) - F32(1))
 
 
 def normal_pair(first: Array, second: Array) -> tuple[Array, Array]:

@@ -98,7 +98,8 @@ class Rademacher(ScoreLaw):
     def step(self, lanes: Lanes, step: Array) -> tuple[Pair, Lanes]:
         word = lanes[0]
         for i in (1, 2, 3):
-            word = jnp.where(step >= U32(16 * i), lanes[i], word)
+            later = jnp.broadcast_to(step >= U32(16 * i), word.shape)  # Mosaic cannot select by a scalar
+            word = jnp.where(later, lanes[i], word)
         word = word << (step & U32(15)) * U32(2)
         return self.transform(word, word << U32(1)), lanes
 
@@ -148,7 +149,7 @@ class StudentT(_T):
 
     def transform(self, *words: Array) -> Pair:
         def one(first: Array, second: Array) -> Array:  # Bailey's polar form, which rejects nothing
-            square = F32(self.df - 2) * jnp.expm1(variates.chi_square_2(first) * F32(1 / self.df))
+            square = F32(self.df - 2) * variates.expm1(variates.chi_square_2(first) * F32(1 / self.df))
             return variates.polar(jnp.sqrt(square), second)[1]
 
         return one(*words[:2]), one(*words[2:])

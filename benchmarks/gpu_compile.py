@@ -1,0 +1,161 @@
+"""Compile the fused kernel for an A100 and an H100 with no GPU, and read its machine code.
+
+Run: python benchmarks/gpu_compile.py. It needs jax[cuda13] and nvidia-cuda-nvdisasm, and fails if
+a kernel spills or passes its target.
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+import nvidia
+from jax.experimental import topologies
+
+from hdlss_jax.kernels.bits import SEGMENT, STEPS
+from hdlss_jax.kernels.gpu.fused import Blocking
+from hdlss_jax.kernels.gpu.mosaic import tile_sums
+from hdlss_jax.kernels.gpu.packing import GROUP, Packing
+from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.model import scores
+
+TARGET = 25  # instructions a Gaussian entry
+SIZES = (8, 16, 32, 64, 128)
+CARDS = {"sm_80": (8, "NVIDIA A100", 108, 163), "sm_90a": (9, "NVIDIA H100", 132, 227)}  # with SMs and KiB shared
+TOOLS = Path(next(iter(nvidia.__path__)), "cu13", "bin")
+THREADS = 128
+
+
+def description(arch: str) -> str:
+    """What XLA needs to know of a card that is not there."""
+    major, name, cores, shared = CARDS[arch]
+    card = {
+        "threads_per_warp": 32,
+        "threads_per_block_limit": 1024,
+        "threads_per_core_limit": 2048,
+        "registers_per_core_limit": 2**16,
+        "registers_per_block_limit": 2**16,
+        "shared_memory_per_block": 48 * 1024,
+        "shared_memory_per_block_optin": shared * 1024,
+        "shared_memory_per_core": (shared + 1) * 1024,
+        "block_dim_limit_x": 2**31 - 1,
+        "block_dim_limit_y": 2**16 - 1,
+        "block_dim_limit_z": 2**16 - 1,
+        "core_count": cores,
+        "fpus_per_core": 128 if major == 9 else 64,
+        "clock_rate_ghz": 1.4,
+        "memory_bandwidth": 2 * 10**12,
+        "l2_cache_size": 40 * 2**20,
+        "device_memory_size": 80 * 2**30,
+        "cuda_compute_capability": f"{{major: {major} {'feature_extension: ACCELERATED_FEATURES' * (major == 9)}}}",
+    }
+    fields = " ".join(f"{key}: {value}" for key, value in card.items())
+    return (
+        f'gpu_device_info {{{fields}}} platform_name: "CUDA" device_description_str: "{name}" '
+        "dnn_version_info {major: 9 minor: 10}"
+    )
+
+
+@contextlib.contextmanager
+def absent_card(arch: str) -> Iterator[Any]:
+    """Within this, jitted functions of the sharding that it gives are compiled for the card."""
+    topology = topologies.get_topology_desc(platform="cuda", target_config=description(arch), topology="1x1x1")
+    mesh = jax.sharding.Mesh(np.array(topology.devices), ("card",))
+    with (
+        double_precision(),
+        jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
+        # With no device to ask, Mosaic assumes an H100.
+        mock.patch("jax.experimental.mosaic.gpu.utils._infer_arch", lambda: (CARDS[arch][0], 0)),
+    ):
+        yield jax.sharding.NamedSharding(mesh, jax.P())
+
+
+def tool(name: str, *arguments: Any) -> str:
+    done = subprocess.run([TOOLS / name, *arguments], capture_output=True, text=True, check=True)
+    return done.stdout + done.stderr
+
+
+@functools.cache
+def machine_code(arch: str, law: Any, strips: int) -> tuple[str, str]:
+    """The assembler's report, and the disassembly."""
+    kernel = functools.partial(tile_sums, law, groups=Blocking().groups, interpret=False)
+    shapes = [((256, strips, 3, 64), "u4"), ((256,), "i4"), ((4,), "u4"), ((4,), "i4"), ((4, SEGMENT), "f4")]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1"),
+        absent_card(arch) as sharding,
+    ):
+        jax.jit(kernel).lower(*(jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes)).compile()
+        (ptx,) = Path(folder).glob("*.ptx")
+        if f".target {arch}" not in ptx.read_text():
+            raise SystemExit(f"the kernel was not compiled for {arch}")
+        cubin = ptx.with_suffix(".cubin")
+        return tool("ptxas", "-v", f"-arch={arch}", ptx, "-o", cubin), tool("nvdisasm", "-c", cubin)
+
+
+def opcodes(code: str) -> list[str]:
+    return re.findall(r"^\s*/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?(\w+)", code, re.MULTILINE)
+
+
+def measure(arch: str, law: Any, n: int) -> dict[str, Any]:
+    """Every instruction of a block counts: the steps, the seeding of the lanes, and the writing of the results."""
+    packing, groups = Packing.tightest(n), Blocking().groups
+    report, code = machine_code(arch, law, len(packing.tiles[0]))
+    jumps = re.finditer(r"BRA.*`\((\.L_x_\d+)\)", code)
+    loops = (opcodes(code[code.index(f"{jump[1]}:") : jump.end()]) for jump in jumps)
+    step, group = sorted((loop for loop in loops if "HMMA" in loop), key=len)  # fails if either was unrolled
+    executed = len(opcodes(code)) + (groups - 1) * len(group) + groups * (STEPS - 1) * len(step)
+    entries = packing.replicates * n * groups * STEPS * 2 * GROUP / len(packing.tiles)
+    return {
+        "arch": arch,
+        "law": repr(law),
+        "n": n,
+        "registers": int(re.findall(r"Used (\d+) registers", report)[0]),
+        "spilled bytes": sum(map(int, re.findall(r"(\d+) bytes spill stores", report))),
+        "instructions an entry": round(executed * THREADS / entries, 1),
+        "one step": dict(collections.Counter(step).most_common()),
+    }
+
+
+def measure_card(arch: str, all_laws: bool) -> list[dict[str, Any]]:
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_compilation_cache", False)  # a kernel from the cache leaves no code to read
+    cases = [(scores.Gaussian(), n) for n in (*SIZES, 20, 100, 256)]
+    others = scores.Rademacher(), scores.Uniform(), scores.Laplace(), scores.StudentT(6), scores.ChiSquare(3)
+    cases += [(law, n) for law in others for n in (64, 128) if all_laws]
+    return [measure(arch, *case) for case in cases]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "gpu_compile.json")
+    parser.add_argument("--all-laws", action="store_true", help="also compile the other laws, at n = 64 and 128")
+    options = parser.parse_args()
+    # Mosaic keeps the first architecture that it sees, so each card has a process of its own.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        rows = [row for arch in CARDS for row in pool.submit(measure_card, arch, options.all_laws).result()]
+    for row in rows:
+        print({key: value for key, value in row.items() if key != "one step"})
+    versions = {"jax": jax.__version__, "ptxas": re.findall(r"V[\d.]+", tool("ptxas", "--version"))[0]}
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    lines = ",\n".join(map(json.dumps, rows))
+    options.out.write_text(f'{{"versions": {json.dumps(versions)},\n"rows": [\n{lines}\n]}}\n', encoding="utf-8")
+    held = [row for row in rows if row["law"] == "Gaussian()" and row["n"] in SIZES]
+    if any(row["spilled bytes"] or row["instructions an entry"] > TARGET for row in held):
+        raise SystemExit(f"a kernel spills, or takes more than {TARGET} instructions an entry")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""The benchmark's shapes, and the record of one run."""
+
+import os
+import platform
+import time
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from hdlss_jax._checks import MAX_N, InputError, choice, flag, integer
+from hdlss_jax.bench import stages
+from hdlss_jax.bench.ceilings import best_rate, measure_ceilings
+from hdlss_jax.bench.records import FORMAT
+from hdlss_jax.bench.timing import Timing, time_together
+from hdlss_jax.engine.devices import default_threads, find_devices
+from hdlss_jax.engine.progress import show_progress
+from hdlss_jax.engine.selection import KERNELS
+from hdlss_jax.engine.simulate import versions
+
+SIZES, QUICK_SIZES = (8, 32, 64, 128), (20,)  # of n
+DIMENSION = 10**6
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def describe(device: Any) -> dict[str, Any]:
+    """The hardware and the versions that a measurement belongs to."""
+    hardware = {
+        "platform": device.platform,
+        "device": _processor() if device.platform == "cpu" else device.device_kind,
+        "runtime": " ".join(device.client.platform_version.split()),
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "threads": default_threads((device,)),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    software = versions() | {"jaxlib": metadata.version("jaxlib"), "python": platform.python_version()}
+    return {"hardware": hardware, "versions": software}
+
+
+def _row(stage: stages.Stage, timing: Timing, n: int, d: int) -> dict[str, Any]:
+    rates, error = timing.rates(stage.replicates), float(stage.error(timing.result))
+    streamed = stage.name == "stream"
+    return {
+        "stage": stage.name,
+        "n": n,
+        "d": d,
+        "kernel": timing.result.kernel if streamed else "xla",
+        "kernel_reason": timing.result.kernel_reason if streamed else None,
+        "replicates_per_s": rates,
+        "entries_per_s": [rate * n * d for rate in rates] if stage.name in ("draw", "gram", "stream") else None,
+        "compile_s": timing.compile_seconds,
+        "peak_bytes": timing.peak_bytes,
+        "error": error,
+        "correct": error <= 1,
+    }
+
+
+def _shapes(ns: Any, ds: Any) -> list[tuple[int, int]]:
+    def listed(values: Any) -> Iterable[Any]:
+        return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+    shapes = sorted({(integer("n", n, 2, MAX_N), integer("d", d)) for n in listed(ns) for d in listed(ds)})
+    for n, d in shapes:
+        if d <= n:
+            raise InputError(f"d={d} must be above n={n} for the benchmark")
+        stages.stream_plan(n, d)  # refuse now what cannot be streamed
+    return shapes
+
+
+def run_bench(
+    *,
+    device: Any = None,
+    kernel: str = "auto",
+    n: Any = None,
+    d: Any = None,
+    quick: bool = False,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Time one device, and check what was timed. The result holds only what JSON can.
+
+    Args:
+        device: as for `simulate`. Of several, the first is timed.
+        kernel: for the streamed job: "auto", "xla" or "fused".
+        n, d: a number or several; every pair is timed. By default a fixed set.
+        quick: fewer and shorter rounds, and by default one shape.
+        progress: whether to show a progress bar; by default on a terminal only.
+    """
+    started, (seconds, rounds) = time.perf_counter(), (0.04, 3) if flag("quick", quick) else (0.12, 5)
+    shapes = _shapes((QUICK_SIZES if quick else SIZES) if n is None else n, DIMENSION if d is None else d)
+    kernel, device, rows = choice("kernel", kernel, KERNELS), find_devices(device)[0], []
+    seconds *= 1 if device.platform == "cpu" else 3  # a GPU's batches take longer to fill and drain
+    with show_progress(len(shapes) + 0.5, "Timing", progress) as advance:
+        for shape in shapes:
+            # The streamed job starts first, so that a kernel that cannot run is refused at once.
+            job = stages.stream_stage(*shape, device, kernel)
+            others = stages.draw_stage, stages.gram_stage, stages.eigensolve_stage, stages.exact_stage
+            timed = [job, *(make(*shape, device) for make in others)]
+            timings = time_together([stage.work for stage in timed], device, seconds, rounds)
+            first, *parts, last = (_row(*pair, *shape) for pair in zip(timed, timings, strict=True))
+            rows += [*parts, first, last]
+            advance(1)
+        ceilings = measure_ceilings(device, seconds, rounds)  # last, or its arrays would set the peak of memory
+    for row in rows:
+        best = best_rate(ceilings, *(row[name] for name in ("stage", "n", "d", "kernel")))
+        row["share_of_ceiling"] = row["replicates_per_s"][1] / best
+    elapsed = time.perf_counter() - started
+    return {
+        "format": FORMAT,
+        **describe(device),
+        "quick": quick,
+        "seconds": elapsed,
+        "ceilings": ceilings,
+        "rows": rows,
+    }

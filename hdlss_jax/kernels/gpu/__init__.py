@@ -1,0 +1,1 @@
+"""The fused kernel for NVIDIA GPUs. Only `mosaic` needs jax 0.11 or later."""
