@@ -5,6 +5,8 @@ import json
 import os
 import platform
 import random
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +80,15 @@ def compare(case: str, target: float, runners: dict[str, Runner], unit: str, sca
         "ratio": round(min(peers) / ours, 2),
         "target": target,
     }
+
+
+def cold_command(arguments: list[str]) -> dict[str, Any]:
+    """Seconds and peak memory of `hdlss` in a new process, with nothing compiled."""
+    program = "from hdlss_jax.cli.main import main\ntry: main()\nfinally: print(*open('/proc/self/status'))"
+    command, env = [sys.executable, "-c", program, *arguments], os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    start = time.perf_counter()
+    words = subprocess.run(command, capture_output=True, text=True, check=True, env=env).stdout.split()
+    return {"seconds": round(time.perf_counter() - start, 2), "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024}
 
 
 def machine() -> dict[str, Any]:

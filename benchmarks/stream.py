@@ -1,10 +1,6 @@
 """Streaming against its peers. Run: python benchmarks/stream.py"""
 
 import functools
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,23 +38,8 @@ def signs_against_gaussian(case: str) -> dict[str, Any]:
     return harness.compare(case, 5, runners, "ns an entry", 1e9 / 2e7)
 
 
-def fresh_process(case: str, *, d: str, replicates: int) -> dict[str, Any]:
-    """Seconds and peak memory of the command in a new process, with nothing compiled."""
-    program = "from hdlss_jax.cli.main import main\ntry: main()\nfinally: print(*open('/proc/self/status'))"
-    flags = f"simulate --n 20 --d {d} --replicates {replicates} --tail power:0.5".split()
-    start = time.perf_counter()
-    words = subprocess.run(
-        [sys.executable, "-c", program, *flags],
-        capture_output=True,
-        text=True,
-        check=True,
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"},
-    ).stdout.split()
-    return {
-        "case": case,
-        "seconds": round(time.perf_counter() - start, 2),
-        "peak MiB": int(words[words.index("VmHWM:") + 1]) // 1024,
-    }
+def command(case: str, *, flags: str) -> dict[str, Any]:
+    return {"case": case} | harness.cold_command(["simulate", *flags.split()])
 
 
 def cases() -> Iterator[tuple[str, Any]]:
@@ -97,11 +78,8 @@ def cases() -> Iterator[tuple[str, Any]]:
             f"small n={n} d={d}",
             functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1),
         )
-    for d, replicates in (("1e5", 100), ("1e9", 1)):
-        yield (
-            f"command d={d} replicates={replicates}",
-            functools.partial(fresh_process, d=d, replicates=replicates),
-        )
+    for flags in ("--d 1e5 --replicates 100 --tail power:0.5", "--d 1e9 --replicates 1 --tail power:0.5", "--d 1e6", "--d 1e6 --sigma2 4,1"):
+        yield f"command --n 20 {flags}", functools.partial(command, flags=f"--n 20 {flags}")
 
 
 if __name__ == "__main__":

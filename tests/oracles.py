@@ -74,3 +74,17 @@ def assert_accurate(found, reference, m):
 
 def pick(result, replicate, names=FIELDS):
     return {name: getattr(result, name)[replicate] for name in names}
+
+
+def assert_matches_brute_force(result, replicate, atol=1e-8):
+    """One replicate of a streamed result against the SVD of its data matrix."""
+    import hdlss_jax as hd
+
+    x = hd.draw(result.model, n=result.n, d=result.d, seed=result.seed, replicate=replicate)
+    _, k, q = result.inner_products.shape
+    expected = brute_force(x, result.model.m, k, q, result.center)
+    np.testing.assert_allclose(result.eigenvalues[replicate], expected.pop("eigenvalues"), rtol=10 * atol)
+    for name, value in expected.items():
+        if getattr(result, name) is not None:
+            scale = np.abs(value).max() if name in ("scores", "dual") else 1
+            np.testing.assert_allclose(getattr(result, name)[replicate], value, rtol=0, atol=atol * scale, err_msg=name)

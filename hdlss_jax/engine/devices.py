@@ -59,13 +59,14 @@ def default_threads(devices: tuple[Any, ...]) -> int:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], platform: str, light: bool = False) -> Any:
-    """`function` under `jit`, with its first argument static. `light` halves a CPU's compile time and costs speed."""
+def compiled(function: Callable[..., Any], platform: str) -> Any:
+    """`function` under `jit`, with its first argument static."""
     options = {
         "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
         "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
         "xla_cpu_multi_thread_eigen": False,
         "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
-        "xla_backend_optimization_level": 0 if light else 1,  # level 1 vectorises as well as 3 does
+        # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
+        "xla_backend_optimization_level": 1,
     }
     return jax.jit(function, static_argnums=0, compiler_options=options if platform == "cpu" else None)

@@ -126,7 +126,7 @@ class Driver:
     def _finisher(self, index: int, device: Any) -> tuple[Any, ...]:
         """A cell's compiled kernel, and its first three arguments."""
         layout, size = self._schedule.layouts[index], self._schedule.sizes[index]
-        return compiled(finish, self.platform, layout.light), (layout, size), *self._numbers[device][index]
+        return compiled(finish, self.platform), (layout, size), *self._numbers[device][index]
 
     def _trace(self, index: int) -> Any:
         size, plan = self._schedule.sizes[index], self.cells[index].plan

@@ -3,6 +3,7 @@
 Arguments and results have replicates on the first axis; within, they are on the last.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -88,7 +89,9 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
-    found = (svd_components if layout.light else components)(parts, k, m, vectors)
+    fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (components, svd_components))
+    # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
+    found = lax.platform_dependent(parts, cpu=sure, default=fast) if layout.light else fast(parts)
     return (
         found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
     )

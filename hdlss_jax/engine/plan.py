@@ -39,7 +39,7 @@ class Layout:
     @property
     def limit(self) -> "Layout":
         """The layout of the limit that goes with this one."""
-        return dataclasses.replace(self, route="limit", statistics=(), light=not self.law.scales_observations)
+        return dataclasses.replace(self, route="limit", statistics=(), light=False)
 
 
 class Constants(NamedTuple):

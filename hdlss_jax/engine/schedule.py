@@ -28,8 +28,6 @@ class Task(NamedTuple):
 
 def _for_a_grid(plan: Plan) -> Plan:
     """When many cells share one stream, solving them is no longer a small part of the work."""
-    if plan.layout.route == "limit":
-        return plan
     return dataclasses.replace(plan, layout=dataclasses.replace(plan.layout, light=False), pieces=())
 
 
@@ -49,7 +47,7 @@ class Schedule:
         self.layouts = [plan.layout for plan in solved]
         self.sizes = [sizes.choose_batch(plan, wide, device) for plan in solved]
         if batch_size is not None:
-            limit = min(sizes.choose_batch(plan, True, device) for plan in plans)
+            limit = min(sizes.largest_batch(plan, device) for plan in plans)
             self.sizes = [integer("batch_size", batch_size, 1, limit)] * len(plans)
         # A block holds every cell's results at once, and with costly replicates it is not filled.
         held = sum(layout.n * (layout.n if layout.keep else layout.q + 2) for layout in self.layouts)

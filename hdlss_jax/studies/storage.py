@@ -238,13 +238,14 @@ def file_store(schema: Schema, path: Path) -> Iterator[FileStore]:
     """The store at `path`, for one writer at a time. However the block ends, finished replicates are kept."""
     if not path.parent.is_dir():
         raise InputError(f"out={path} is in a folder that does not exist")
+    marker = path.with_name(path.name + ".hdlss-lock")
     try:
-        lock = filelock.FileLock(path.with_name(path.name + ".hdlss-lock")).acquire(blocking=False)
+        lock = filelock.FileLock(marker).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(f"out={path} is being written by another run; it was left as it is") from None
-    with lock:
+    with lock, contextlib.ExitStack() as stack:
+        if os.name == "posix":  # on Windows, filelock removes it
+            stack.callback(marker.unlink, missing_ok=True)
         store = FileStore(schema, path)
-        try:
-            yield store
-        finally:
-            store.commit()
+        stack.callback(store.commit)
+        yield store

@@ -1,0 +1,34 @@
+"""Every Python block and `$ hdlss` line in the docs runs, page by page, and so does every example."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from hdlss_jax.cli.main import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        elif language == "console":
+            for line in re.findall(r"^\$ hdlss (.*)", block.replace("\\\n", " "), re.MULTILINE):
+                assert run(shlex.split(line, comments=True)) == 0, line
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+def test_example(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert re.search(r"\d", capsys.readouterr().out)
