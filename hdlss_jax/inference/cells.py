@@ -134,15 +134,33 @@ def _width(lines: list[str], separator: str) -> int:
     return votes.most_common(1)[0][0]
 
 
+def _mend(lines: dict[int, str], separator: str, width: int) -> None:
+    """Join the lines of a row in which a quoted cell holds line breaks. Two full rows are never joined."""
+    numbers = list(lines)
+    for place, number in enumerate(numbers):
+        if number not in lines or lines[number].count('"') % 2 == 0:
+            continue
+        following = numbers[place + 1 : place + 20]
+        end = next((i for i, later in enumerate(following, 1) if lines[later].count('"') % 2), 0)
+        parts = [lines[line] for line in (number, *following[:end])]
+        full = sum(part.count(separator) >= width - 1 for part in parts)
+        if end and full <= 1 and len(split(" ".join(parts), separator)) == width:
+            lines[number] = " ".join(parts)
+            for later in following[:end]:
+                del lines[later]
+
+
 def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Grid:
     """Split and convert a file's lines."""
-    numbers = [number for number, line in enumerate(text, 1) if line.strip(' \t\n,;|"\x1a\xa0')]
-    lines = [text[number - 1].rstrip("\n") for number in numbers]
+    kept = {number: line for number, line in enumerate(text, 1) if line.strip(' \t,;|"\x1a\xa0')}
+    lines = list(kept.values())
     if not lines:
         raise InputError("it is empty")
     separator = separator or find_separator(lines)
     decimal, grouped = (decimal, True) if decimal else find_decimal(lines, separator)
     width = _width(lines, separator)
+    _mend(kept, separator, width)
+    numbers, lines = list(kept), list(kept.values())
     sizes, values = np.empty(len(lines), int), np.empty((len(lines), width))
     kinds, step = np.empty(values.shape, np.int8), max(1, _BLOCK_CELLS // width)
     for start in range(0, len(lines), step):

@@ -11,13 +11,13 @@ from hdlss_jax.inference import halves
 from hdlss_jax.inference.counting import MAX_SPIKES, count_spikes
 from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
 from hdlss_jax.inference.pca import as_matrix, gram_matrix, principal_axes
-from hdlss_jax.inference.posterior import draw_populations
+from hdlss_jax.inference.posterior import Draws, draw_populations
 from hdlss_jax.inference.report import Fit, Remark1
 from hdlss_jax.model.scores import Gaussian, MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, Steps, Tail
 
-_DRAW_CELLS = 2**23
+_DRAW_CELLS = 2**22
 
 
 def _tail(found: Split, d: int) -> Tail:
@@ -80,25 +80,22 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         raise InputError(f"spikes={m} is more than the centred data's rank, {len(values)}")
     found = best_split(gram, m)
 
-    size = max(1, _DRAW_CELLS // (n * max(m, 1)))
-    parts = [draw_populations(drawing, found, d, min(size, count - start)) for start in range(0, count, size)]
-    eigenvalues, distinct, noise, dimension, projections = map(np.concatenate, zip(*parts, strict=True))
+    size, weights = max(1, _DRAW_CELLS // (n * max(m, 1))), vectors[:, :m] / np.sqrt(values[:m])
+    parts = (draw_populations(drawing, found, weights, d, min(size, count - at)) for at in range(0, count, size))
+    draws = Draws(*map(np.concatenate, zip(*parts, strict=True)))
     df, mean_square = scale_law(found, drawing, count)
-    products = (vectors[:, :m] / np.sqrt(values[:m])).T @ projections
-    cosines = np.diagonal(products, axis1=1, axis2=2)
-    angles = np.arccos(np.minimum(abs(cosines), 1))
-    subspace = np.arccos(np.minimum(np.linalg.norm(products, axis=2), 1))
-    eigenvalues *= mean_square[:, None]
-    projections *= (np.where(cosines < 0, -1, 1) / np.sqrt(eigenvalues))[:, None]
-    sizes, levels = eigenvalues * unit / d, noise * mean_square * unit / (d - m)
+    angles = np.arccos(np.minimum(abs(np.diagonal(draws.products, axis1=2, axis2=3)), 1))
+    subspace = np.arccos(np.minimum(np.linalg.norm(draws.products, axis=3), 1))
+    sizes, levels = draws.spikes * mean_square[:, None, None] * unit / d, draws.noise * mean_square * unit / (d - m)
+    draws.scores[...] /= np.sqrt(mean_square)[:, None, None]
 
-    def interval(draws: np.ndarray) -> np.ndarray:
-        if not draws.size:
-            return np.empty((*draws.shape[1:], 2))
-        return np.moveaxis(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0), 0, -1)
+    def interval(drawn: np.ndarray) -> np.ndarray:
+        if not drawn.size:
+            return np.empty((*drawn.shape[1:], 2))
+        return np.moveaxis(np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0), 0, -1)
 
     # For one Gaussian spike, the harmonic mean is Remark 1's estimate.
-    sigma2, tau2 = unit / d / (1 / (distinct * mean_square[:, None])).mean(0), float(np.median(levels))
+    sigma2, tau2 = 1 / (1 / sizes[:, 0]).mean(0), float(np.median(levels))
     law = MultivariateT(float(f"{df:.3g}")) if found.scaled else Gaussian()
     model = SpikedModel(tuple(sigma2.tolist()) or 0.0, 1.0, tau2, _tail(found, d), law)
     order, kept = halving.permutation(n), values[: n - 2]
@@ -112,20 +109,20 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         source=getattr(X, "source", None) if isinstance(X, np.ndarray) else None,
         model=model,
         sigma2=sigma2,
-        sigma2_intervals=interval(sizes),
+        sigma2_intervals=interval(sizes[:, 1]),
         tau2=tau2,
         tau2_interval=interval(levels),
         effective_dimension=min(found.dimension, d - m) if found.noise[0] > FLOOR * found.values[0] else 0.0,
-        effective_dimension_interval=interval(dimension),
+        effective_dimension_interval=interval(draws.dimension),
         eigenvalues=values * unit / (n - 1),
         noise_reduction=estimators.noise_reduction(kept, 1.0, n - 1) * unit / (n - 1),
         cross_data_matrix=estimators.cross_data_matrix(shuffled)[0] if n > 3 else np.empty(0),
-        angles=angles.mean(0),
-        angle_intervals=interval(angles),
-        subspace_angles=subspace.mean(0),
-        subspace_angle_intervals=interval(subspace),
+        angles=angles[:, 0].mean(0),
+        angle_intervals=interval(angles[:, 1]),
+        subspace_angles=subspace[:, 0].mean(0),
+        subspace_angle_intervals=interval(subspace[:, 1]),
         scores=vectors[:, :m] * np.sqrt(n - 1),
-        score_intervals=interval(projections),
+        score_intervals=interval(draws.scores),
         observed_agreement=halves.observed_agreement(halving, gram) if n > 3 else np.nan,
         predicted_agreement=halves.predicted_agreement(halving, model, n, d) if n > 3 else np.nan,
         remark1=_remark1(values[:m] * unit, vectors[:, :m], unit, d, level),

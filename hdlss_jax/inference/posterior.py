@@ -11,18 +11,20 @@ import numpy as np
 
 from hdlss_jax.inference.noise import FLOOR, Split, wishart_factors
 
-_FREE_SWEEPS, _TIED_SWEEPS = 6, 12
-_TIE_WEIGHT = 1.6  # the prior's weight on two spikes being equal, against a unit of their log ratio
+_SWEEPS = 10
+# The prior's weight on two spikes being equal, against a unit of their log ratio. Intervals need the larger
+# one to cover when spikes are close; it would bias the estimates when they are not.
+_TIES_FOR_ESTIMATES, _TIES_FOR_INTERVALS = 0.15, 1.5
 
 
 class Draws(NamedTuple):
-    """Draws on the first axis, in the units of the scaled samples."""
+    """Draws on the first axis, in the units of the scaled samples. An axis of 2 is for (estimates, intervals)."""
 
-    spikes: np.ndarray  # (R, m) the population eigenvalues, descending
-    distinct: np.ndarray  # (R, m) the same under a prior without ties, which shrinks them less
     noise: np.ndarray  # (R,) the sum of the tail's eigenvalues
     dimension: np.ndarray  # (R,) the tail's effective dimension
-    projections: np.ndarray  # (R, n, m) each centred sample on each true direction
+    spikes: np.ndarray  # (R, 2, m) the population eigenvalues, descending
+    products: np.ndarray  # (R, 2, m, m) û_i′u_j
+    scores: np.ndarray  # (R, n, m) u_j′(x − x̄)/√λ_j, signed so that û_j′u_j ≥ 0; for intervals
 
 
 def _outside(rng: np.random.Generator, found: Split, noise: np.ndarray, dimension: np.ndarray) -> np.ndarray:
@@ -78,8 +80,8 @@ def _resize(rng: np.random.Generator, squares: np.ndarray, spikes: np.ndarray, r
     spikes[:] = np.take_along_axis(shared, tied.argmax(1), 0)
 
 
-def draw_populations(rng: np.random.Generator, found: Split, d: int, count: int) -> Draws:
-    """`count` draws, given the split of a data set in dimension d."""
+def draw_populations(rng: np.random.Generator, found: Split, weights: np.ndarray, d: int, count: int) -> Draws:
+    """`count` draws, given the split of a data set in dimension d whose û_i is X′·weights[:, i]."""
     m, rank = found.spikes, len(found.values)
     dimension = np.full(count, d - m, float)
     if found.freedom:
@@ -89,23 +91,21 @@ def draw_populations(rng: np.random.Generator, found: Split, d: int, count: int)
     pull = mean / np.maximum(found.values[:m] - mean, mean * np.sqrt(rank / dimension.mean()))
     cells = len(found.noise) * dimension
     noise = mean * (1 + pull.sum() / dimension) * cells / rng.chisquare(cells)
+    spikes, products = np.empty((count, 2, m)), np.empty((count, 2, m, m))
     if not m:
-        return Draws(np.empty((count, 0)), np.empty((count, 0)), noise, dimension, np.empty((count, rank + 1, 0)))
+        return Draws(noise, dimension, spikes, products, np.empty((count, rank + 1, 0)))
     basis = _outside(rng, found, noise, dimension) * np.sqrt(found.values)[:, None]
     scatter, axes = np.linalg.eigh(basis.mT @ basis)
     scatter = np.maximum(scatter, FLOOR**2 * found.values[0]).T.copy()
-    spikes, turns = scatter / rank, np.repeat(np.eye(m)[:, :, None], count, 2)
-
-    def sweep(times: int, tie_weight: float) -> None:  # Gibbs sampling, with one short chain for each draw
-        for _ in range(times if m > 1 else 1):
-            _turn(rng, scatter, turns, spikes)
-            _resize(rng, (scatter * turns**2).sum(1), spikes, rank, tie_weight)
-
-    sweep(_FREE_SWEEPS, 0)
-    distinct = -np.sort(-spikes.T)
-    sweep(_TIED_SWEEPS, _TIE_WEIGHT)
-    order = np.lexsort((rng.random((count, m)), -spikes.T))  # tied spikes come in any order
-    turned = np.take_along_axis(axes @ turns.T, order[:, None], 2)
-    projections = (found.scales[:, None] * found.vectors) @ (basis @ turned)
+    projections = np.einsum("jk,rki->rji", found.scales[:, None] * found.vectors, basis @ axes, optimize=True)
     projections -= projections.mean(1, keepdims=True)
-    return Draws(np.take_along_axis(spikes.T, order, 1), distinct, noise, dimension, projections)
+    sizes, turns = scatter / rank, np.repeat(np.eye(m)[:, :, None], count, 2)
+    for stage, tie_weight in enumerate((_TIES_FOR_ESTIMATES, _TIES_FOR_INTERVALS)):
+        for _ in range(_SWEEPS if m > 1 else 1):  # Gibbs sampling, with one short chain for each draw
+            _turn(rng, scatter, turns, sizes)
+            _resize(rng, (scatter * turns**2).sum(1), sizes, rank, tie_weight)
+        order = np.lexsort((rng.random((count, m)), -sizes.T))  # tied spikes come in any order
+        turned = projections @ np.take_along_axis(turns.T, order[:, None], 2)
+        spikes[:, stage], products[:, stage] = np.take_along_axis(sizes.T, order, 1), weights.T @ turned
+    signs = np.where(np.diagonal(products[:, 1], axis1=1, axis2=2) < 0, -1, 1)
+    return Draws(noise, dimension, spikes, products, (turned * (signs / np.sqrt(spikes[:, 1]))[:, None]).astype("f4"))

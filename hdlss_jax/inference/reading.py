@@ -75,13 +75,12 @@ def _read(path: Path, encoding: str) -> np.ndarray | list[str]:
             with opener(path, "rb") as file:
                 return np.lib.format.read_array(file) if zipped else np.lib.format.open_memmap(path, "r")
         with opener(path, "rt", encoding=encoding, errors="replace") as file:
-            lines = file.readlines()
+            lines = [line.rstrip("\n") for line in file]
     except (ValueError, EOFError, LookupError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"it cannot be read: {error}") from None
-    if any("\0" in line for line in lines):
-        raise InputError(
-            f"it is not {encoding} text; save it as CSV, or set encoding (utf-16 for Excel's Unicode text)"
-        )
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise InputError(f"line {number} holds a null byte; save it as CSV, or if it is UTF-16 set encoding")
     return lines
 
 

@@ -1,0 +1,238 @@
+import gzip
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hdlss_jax as hd
+
+X = np.random.default_rng(0).normal(3, 900, (6, 40)).round(4)
+COUNTS = np.random.default_rng(1).poisson(8, (6, 40))
+SAMPLES, GENES = [f"S{j}" for j in range(6)], [f"g{i}" for i in range(40)]
+IDS = [str(7000 + i * 37 % 101) for i in range(40)]
+
+
+def cells(x):
+    return [[repr(value) for value in row] for row in x.tolist()]
+
+
+def wide(x=X):
+    return [["name", *GENES]] + [[name, *row] for name, row in zip(SAMPLES, cells(x), strict=True)]
+
+
+def tall(x=X, corner="gene", names=GENES):
+    return [[corner, *SAMPLES]] + [[name, *row] for name, row in zip(names, cells(x.T), strict=True)]
+
+
+def text(rows, separator=",", cell=str):
+    return "".join(separator.join(map(cell, row)) + "\n" for row in rows)
+
+
+def comma(cell):
+    return cell.replace(".", ",")
+
+
+def grouped(cell):
+    return f"{float(cell):,}" if "." in cell else cell
+
+
+def with_column(rows, place, name, values):
+    return [[*row[:place], value, *row[place:]] for row, value in zip(rows, [name, *values], strict=True)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.txt", **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return hd.read_matrix(path, **options)
+
+    return read
+
+
+FORMS = {
+    "commas": text,
+    "tabs": lambda rows: text(rows, "\t"),
+    "bars": lambda rows: text(rows, "|"),
+    "semicolons": lambda rows: text(rows, ";"),
+    "aligned": lambda rows: text(rows, " ", lambda cell: cell.rjust(12)),
+    "spaces after commas": lambda rows: text(rows, ", "),
+    "decimal commas": lambda rows: text(rows, ";", comma),
+    "decimal commas and tabs": lambda rows: text(rows, "\t", comma),
+    "decimal commas and spaces": lambda rows: text(rows, " ", comma),
+    "quoted": lambda rows: text(rows, ",", '"{}"'.format),
+    "quoted decimal commas": lambda rows: text(rows, ",", lambda cell: f'"{comma(cell)}"'),
+    "thousands": lambda rows: text(rows, "\t", grouped),
+    "mark and CRLF": lambda rows: "\ufeff" + text(rows).replace("\n", "\r\n"),
+    "title": lambda rows: "Study 7, run of 2024\nMade with 6 arrays\n\n" + text(rows),
+    "padded title": lambda rows: text([["Study 7"] + [""] * (len(rows[0]) - 1), *rows]),
+    "title and spaces": lambda rows: "Made with 6 arrays in the spring\n" + text(rows, " "),
+    "empty rows": lambda rows: text([*rows[:3], [], [""] * len(rows[0]), *rows[3:], []]),
+    "footer": lambda rows: text(rows) + "Exported on a Monday\n",
+    "totals": lambda rows: text([*rows, ["Total"] + ["1.5"] * (len(rows[0]) - 1)]),
+    "trailing separators": lambda rows: text([[*row, ""] for row in rows]),
+    "R header": lambda rows: text([rows[0][1:], *rows[1:]], "\t"),
+    "R header and spaces": lambda rows: text([rows[0][1:], *rows[1:]], " ", lambda c: c if "." in c else f'"{c}"'),
+    "R row numbers": lambda rows: text([rows[0][1:]] + [[str(i), *row[1:]] for i, row in enumerate(rows[1:], 1)]),
+    "labels last": lambda rows: text([[*row[1:], row[0]] for row in rows]),
+    "labels inside": lambda rows: text([[*row[1:4], row[0], *row[4:]] for row in rows]),
+    "line break in a label": lambda rows: text([*rows[:2], ['"two\nlines"', *rows[2][1:]], *rows[3:]]),
+    "label like a comment": lambda rows: text([rows[0], ["#1", *rows[1][1:]], *rows[2:]]),
+    "numbers for names": lambda rows: text([[rows[0][0], *IDS[: len(rows[0]) - 1]], *rows[1:]]),
+    "no header": lambda rows: text(rows[1:]),
+    "bare": lambda rows: text([row[1:] for row in rows[1:]], " "),
+    "bare decimal commas": lambda rows: text([row[1:] for row in rows[1:]], ";", comma),
+}
+
+
+@pytest.mark.parametrize("layout", [wide, tall])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_matrix(read, form, layout):
+    np.testing.assert_array_equal(read(FORMS[form](layout())), X)
+
+
+@pytest.mark.parametrize("layout", [wide, tall])
+@pytest.mark.parametrize("form", ["commas", "aligned", "title", "R row numbers", "no header", "bare", "labels last"])
+def test_counts_are_data(read, form, layout):
+    np.testing.assert_array_equal(read(FORMS[form](layout(COUNTS))), COUNTS)
+
+
+def test_gct_with_stray_quotes(read):
+    notes = ['"opens', 'B" subunit', "na", 'closes"', 'an "a" form'] + ["a, b; c"] * 35
+    found = read("#1.2\n40\t6\n" + text(with_column(tall(corner="Name"), 1, "Description", notes), "\t"), "a.gct")
+    np.testing.assert_array_equal(found, X)
+    assert (found.source.samples, found.source.variables) == (tuple(SAMPLES), tuple(GENES))
+    assert str(found.source) == (
+        "Read 6 samples (the file's columns) of 40 variables from a.gct. It has tabs between cells and the header "
+        "on line 3. Columns set aside as labels: 'Name', 'Description'. Lines skipped: 1-2."
+    )
+
+
+def test_series_matrix_with_numbers_above_the_header(read):
+    above = text([["!Title", '"A, B"'], ["!Zip"] + ['"3002"'] * 6, ["!Rows"] + ['"40"'] * 6, ["!begin"]], "\t")
+    content = above + text(tall(corner='"ID_REF"', names=IDS), "\t") + "!end\n"
+    found = read(gzip.compress(content.encode()), "series.TXT.GZ")
+    np.testing.assert_array_equal(found, X)
+    assert found.source.labels == {"ID_REF": tuple(IDS)}
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("x", [X, X.T, COUNTS, COUNTS.T], ids=["wide", "tall", "wide counts", "tall counts"])
+def test_what_pandas_writes(read, x, header, index):
+    found = read(pd.DataFrame(x).to_csv(header=header, index=index))
+    np.testing.assert_array_equal(found, x if len(x) == 6 else x.T)
+
+
+@pytest.mark.parametrize(
+    ("rows", "x"),
+    [
+        (tall(corner="thing", names=IDS), X),
+        (tall(names=IDS)[1:], X),
+        (tall(COUNTS, "ENTREZ_ID", IDS), COUNTS),
+        (tall(COUNTS, "thing", sorted(IDS)), COUNTS),
+        (tall(corner="nm", names=[str(400 + i / 2) for i in range(40)]), X),
+        (with_column(tall(), 4, "thing", IDS), X),
+        (with_column(wide(), 41, "CLASS", "010011"), X),
+        (with_column(wide(), 1, "Patient ID", IDS[:6]), X),
+    ],
+)
+def test_numeric_ids_are_set_aside(read, rows, x):
+    found = read(text(rows))
+    np.testing.assert_array_equal(found, x)
+    assert any(values[0][0].isdigit() for values in found.source.labels.values())
+
+
+@pytest.mark.parametrize(
+    ("rows", "x", "place"),
+    [(tall(COUNTS, "thing", IDS), COUNTS, 1), (with_column(wide(), 41, "kind", "010011"), X, 42)],
+)
+def test_a_column_that_may_be_ids_is_asked_about(read, rows, x, place):
+    with pytest.raises(hd.InputError, match=f"column {place} .* set labels to {place}"):
+        read(text(rows))
+    np.testing.assert_array_equal(read(text(rows), labels=place), x)
+    np.testing.assert_array_equal(read(text(rows), labels=[rows[0][place - 1].upper()]), x)
+    assert read(text(rows), labels=()).size > x.size
+
+
+@pytest.mark.parametrize("layout", [wide, tall])
+@pytest.mark.parametrize("bad", ["", "NA", "nan", "inf", "1.2.3", "12,5", "1,234", "7.l5", "<0.1", "1_000", "high"])
+@pytest.mark.parametrize(("row", "column"), [(1, 1), (3, 2), (-1, -1)])
+def test_a_bad_cell_is_refused_with_its_place(read, layout, bad, row, column):
+    rows = layout()
+    rows[row][column] = bad
+    place = f"line {row % len(rows) + 1}, column {column % len(rows[0]) + 1} \\('{rows[0][column]}'\\)"
+    with pytest.raises(hd.InputError, match=place):
+        read(text(rows, "\t"))
+
+
+@pytest.mark.parametrize("bad", ["", "NA", "low", "5%"])
+def test_a_mostly_bad_sample_does_not_become_a_label(read, bad):
+    rows = tall()
+    for row in rows[1:31]:
+        row[1] = bad
+    with pytest.raises(hd.InputError, match=r"line 2, column 2 \('S0'\) .*30 such cells"):
+        read(text(rows))
+
+
+@pytest.mark.parametrize("row", [1, 3, 6])
+@pytest.mark.parametrize("ending", [["NA"] * 36, [], ["1"] * 37], ids=["missing", "short", "long"])
+def test_a_broken_row_is_not_skipped(read, row, ending):
+    rows = wide()
+    rows[row][5:] = ending
+    with pytest.raises(hd.InputError, match=f"line {row + 1}\\b"):
+        read(text(rows))
+
+
+def test_a_comma_that_may_group_thousands_is_asked_about(read):
+    content = text(wide(COUNTS * 111), "\t", lambda cell: f"{int(cell):,}" if cell.isdigit() else cell)
+    with pytest.raises(hd.InputError, match="thousands separator; set decimal"):
+        read(content)
+    np.testing.assert_array_equal(read(content, decimal="."), COUNTS * 111)
+
+
+def test_options_replace_the_guesses(read):
+    np.testing.assert_array_equal(read(text(wide()), samples="columns"), X.T)
+    np.testing.assert_array_equal(read(text(wide(), ":"), separator=":"), X)
+    np.testing.assert_array_equal(read(text(cells(X)), header=True), X[1:])
+    np.testing.assert_array_equal(read(text([range(40), *cells(X)]), header=False)[0], np.arange(40))
+    np.testing.assert_array_equal(read(text(wide()).encode("utf-16"), encoding="utf-16"), X)
+
+
+def test_npy_is_mapped_and_behaves_as_an_array(tmp_path, read):
+    np.save(tmp_path / "x.npy", X.T)
+    found = hd.read_matrix(tmp_path / "x.npy")
+    np.testing.assert_array_equal(found, X)
+    assert not found.flags.owndata and not found.flags.writeable
+    assert type(found + 1) is np.ndarray and type(found.sum()) is np.float64
+    assert found.source.samples_in == "columns" and found[:2].source is None
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)), X)
+    np.testing.assert_array_equal(read(gzip.compress((tmp_path / "x.npy").read_bytes()), "x.npy.gz"), X)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options", "message"),
+    [
+        ("", "a.csv", {}, "is empty"),
+        ("a,b\nc,d\n", "a.csv", {}, "no table of numbers"),
+        ("1\n2\n3\n", "a.csv", {}, "2 × 2 or more"),
+        ("1,2\n3,4\n".encode("utf-16"), "a.csv", {}, "set encoding"),
+        ("1,2\n3,4\n", "a.csv.gz", {}, "cannot be read"),
+        ("1,2\n3,4\n", "a.npy", {}, "cannot be read"),
+        ("1,2\n3,4\n", "a.csv", {"encoding": "nope"}, "unknown encoding"),
+        ("1,2\n3,4\n", "a.csv", {"labels": "id"}, "not in the header"),
+        ("1,2\n3,4\n", "a.csv", {"samples": "both"}, "samples must be"),
+        ("1,2\n3,4\n", "a.csv", {"separator": "::"}, "one character"),
+    ],
+)
+def test_refusals(read, content, name, options, message):
+    with pytest.raises(hd.InputError, match=message):
+        read(content, name, **options)
+
+
+def test_reading_and_pca_need_no_jax():
+    code = "import sys, hdlss_jax as hd; hd.read_matrix, hd.dual_pca; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
