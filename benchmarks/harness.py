@@ -41,7 +41,7 @@ def check(name: str, theirs: Outputs, ours: Outputs) -> None:
         np.column_stack([values[:, 0], values[:, -1], abs(products[:, 0, 0])]) for values, products in (theirs, ours)
     )
     error = np.maximum(a.std(0), b.std(0)) * (1 / len(a) + 1 / len(b)) ** 0.5
-    if not np.all(abs(a.mean(0) - b.mean(0)) <= 6 * error):
+    if not np.all(abs(a.mean(0) - b.mean(0)) <= 6 * error + 1e-12 * abs(b.mean(0))):
         raise SystemExit(f"{name} disagrees with hdlss_jax: {a.mean(0)} against {b.mean(0)} ± {error}")
 
 

@@ -181,4 +181,4 @@ def bartlett(model: hd.SpikedModel, n: int, d: int, k: int | None) -> Runner:
             w, tail = w * r, tail * (r * r.mT)
         return decompose(w, tail, k)
 
-    return threaded(batch, max(8, 2 * ENTRIES // n**2))
+    return threaded(batch, max(1, 2 * ENTRIES // n**2))

@@ -6,7 +6,7 @@ from jax import Array
 
 from hdlss_jax.kernels.dual import Components
 from hdlss_jax.kernels.reduction import triangle
-from hdlss_jax.kernels.svd import divide, norm, root, svd, total
+from hdlss_jax.kernels.svd import divide, norm, root, singular_values, total
 
 
 def _angle(sine: Array, cosine: Array) -> Array:
@@ -33,7 +33,7 @@ def measure(found: Components, n: int, k: int) -> dict[str, Array]:
         return _angle(root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1)))
 
     outside = triangle(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1)) if q > m else found.outside
-    sines, cosines = jnp.split(svd(jnp.concatenate([outside, found.loadings[:m, :m]], 2))[1], 2, 1)
+    sines, cosines = jnp.split(singular_values(jnp.concatenate([outside, found.loadings[:m, :m]], 2)), 2, 1)
     fields = {
         "eigenvalues": found.values[:k] / n,
         "inner_products": products[:k],

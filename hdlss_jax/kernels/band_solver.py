@@ -81,17 +81,19 @@ def _solve(band: Array, shift: Array, right: Array, size: Array) -> tuple[Array,
 
 def _gaps(low: Array, high: Array) -> Array:
     """How far each interval is from its neighbours, and at most its own upper end."""
-    between = jnp.pad(low[:-1] - high[1:], ((1, 1), (0, 0)), constant_values=np.inf)
+    between = jnp.pad(low[:-1] - high[1:], [(1, 1)] + [(0, 0)] * (low.ndim - 1), constant_values=np.inf)
     return jnp.minimum(jnp.minimum(between[:-1], between[1:]), high)
 
 
-def leading_eigenpairs(band: Array, low: Array, high: Array, k: int) -> tuple[Array, Array, Array]:
+def leading_eigenpairs(band: Array, low: Array, high: Array, k: int) -> tuple[Array, ...]:
     """The k largest eigenvalues (k, R), their vectors (n, k, R), and which replicates converged (R,).
 
     The matrices are positive semidefinite. `low` and `high` bound the leading min(k + 1, n) values.
     """
-    n = len(band)
-    rank = jnp.arange(len(low))[:, None]
+    if low.shape[1:] == (1,):  # XLA does not vectorise over an axis that has one of length 1 after it
+        return tuple(x[..., None] for x in leading_eigenpairs(band[..., 0], low[:, 0], high[:, 0], k))
+    n, spare = len(band), (1,) * (low.ndim - 1)
+    rank = jnp.arange(len(low)).reshape(-1, *spare)
 
     def crowded(state: tuple[Array, Array, Array]) -> Array:
         passes, low, high = state
@@ -118,7 +120,7 @@ def leading_eigenpairs(band: Array, low: Array, high: Array, k: int) -> tuple[Ar
 
     # Any start serves that is not orthogonal to an eigenvector.
     start = np.cos(np.arange(1, n + 1) ** 2.0)
-    vectors = jnp.broadcast_to((start / np.linalg.norm(start))[:, None, None], (n, *low.shape))
+    vectors = jnp.broadcast_to((start / np.linalg.norm(start)).reshape(n, 1, *spare), (n, *low.shape))
     state = jnp.int64(0), (low + high) / 2, vectors, jnp.ones(low.shape), jnp.zeros(low.shape, bool)
     _, values, vectors, scale, done = lax.while_loop(lambda s: (s[0] < _MAX_SOLVES) & ~s[4].all(), iterate, state)
     return values, once(vectors * scale), jnp.all(done & (high - low < gap) & (gap > 1e-13 * high), 0)

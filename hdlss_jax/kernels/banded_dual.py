@@ -4,6 +4,7 @@ The spikes sit in the band's top left corner and are never mixed into the noise,
 graded. Each replicate comes back marked as trusted or not.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from hdlss_jax.kernels.band_solver import leading_eigenpairs
 from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.dual import Components, Dual, row_gram
 from hdlss_jax.kernels.qr_solver import all_eigenpairs
-from hdlss_jax.kernels.svd import divide, norm, root, svd, total
+from hdlss_jax.kernels.svd import divide, norm, root, singular_values, total
 
 _MAX_WIDTH = 4  # the band solver's cost grows as the square of this
 _LOCKSTEP = 128  # with fewer replicates, the QR solver's short steps cost more than they do
@@ -115,9 +116,17 @@ def _cholesky(gram: Array) -> Array:
 
 
 def banded_components(dual: Dual, k: int, m: int, vectors: bool) -> tuple[Components, Array]:
-    """The leading k components, and which replicates (R,) are to be trusted. There are fewer than n rows."""
+    """The leading k components, and which replicates (R,) are to be trusted. There are at most n rows."""
+    solve = functools.partial(_components, k=k, m=m, vectors=vectors)
+    lockstep = not vectors and 5 * k > dual.n and dual.rows.shape[-1] >= _LOCKSTEP
+    if not lockstep or dual.n <= 24:
+        return solve(dual, lockstep)
+    # The QR solver's n² short steps are each a launch on a GPU.
+    return lax.platform_dependent(dual, cpu=lambda dual: solve(dual, True), default=lambda dual: solve(dual, False))
+
+
+def _components(dual: Dual, lockstep: bool, k: int, m: int, vectors: bool) -> tuple[Components, Array]:
     p, n, v = len(dual.rows), dual.n, None
-    lockstep = not vectors and 5 * k > n and dual.rows.shape[-1] >= _LOCKSTEP
     if dual.factor is not None and p <= (1 if lockstep else _MAX_WIDTH):
         form = _band_form(dual)
     else:  # on a CPU, in groups that stay in cache
@@ -129,7 +138,8 @@ def banded_components(dual: Dual, k: int, m: int, vectors: bool) -> tuple[Compon
     if lockstep:
         values, products, quadratic, trusted = _by_qr(form, k, m)
     else:
-        sizes = svd(reduction.triangle(dual.rows) if dual.factor is None and p <= _MAX_WIDTH else dual.rows)[1]
+        short = dual.factor is None and p <= _MAX_WIDTH
+        sizes = singular_values(reduction.triangle(dual.rows) if short else dual.rows)
         values, products, quadratic, trusted, v = _by_bisection(form, sizes, k, m)
 
     # The sines of the spike components come from v′Tv: 1 − cos² would leave nothing of a tiny angle.

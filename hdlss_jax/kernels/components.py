@@ -47,7 +47,7 @@ def svd_components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
 def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
     """The leading k ≥ m components of the dual, where the first m rows are the spikes."""
-    if len(dual.rows) >= dual.n:
+    if len(dual.rows) > dual.n:
         return svd_components(dual, k, m, vectors)
 
     def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:

@@ -81,8 +81,10 @@ def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
 def tridiagonalize(gram: Array, rows: Array) -> tuple[Array, Array]:
     """The band of Q′ gram Q, and the rows times Q, for a rotation Q that leaves axis 0 alone."""
     count, n, _ = gram.shape
-    if count < 32 or n <= 12:
-        return (_lapack_tridiagonal if count < 32 else _lockstep_tridiagonal)(once(gram), rows)
+    if n <= 2 or (n <= 12 and count >= 32):
+        return _lockstep_tridiagonal(once(gram), rows)
+    if count < 32:
+        return _lapack_tridiagonal(once(gram), rows)
     # A GPU's library takes one matrix at a time.
     return lax.platform_dependent(once(gram), rows, cpu=_lapack_tridiagonal, default=_lockstep_tridiagonal)
 

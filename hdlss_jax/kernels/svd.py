@@ -88,12 +88,21 @@ def _jacobi(rows: Array) -> Factors:
     return work[:, length:], values, divide(work[:, :length], values[:, None])
 
 
-def _lapack(rows: Array) -> Factors:
+def _in_order(rows: Array) -> tuple[Array, Array, Array]:
+    """Matrices (R, p, n) with their largest rows first, as Householder's method needs; the order; the sizes."""
     matrices = jnp.moveaxis(rows, -1, 0)
     sizes = norm(matrices, 2)
-    order = jnp.argsort(-sizes, 1)  # Householder's method is stable row by row if large rows come first
-    ordered = jnp.take_along_axis(matrices, order[:, :, None], 1)
+    order = jnp.argsort(-sizes, 1)
+    return jnp.take_along_axis(matrices, order[:, :, None], 1), order, sizes
 
+
+def _suits_jacobi(rows: Array) -> bool:
+    count, length, replicates = rows.shape
+    return count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32)
+
+
+def _lapack(rows: Array) -> Factors:
+    ordered, order, sizes = _in_order(rows)
     thin = functools.partial(lax.linalg.svd, full_matrices=False)
 
     def iterate(a: Array) -> Factors:
@@ -111,8 +120,18 @@ def _lapack(rows: Array) -> Factors:
 @jax.custom_jvp
 def svd(rows: Array) -> Factors:
     """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R)."""
-    count, length, replicates = rows.shape
-    return _jacobi(rows) if count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32) else _lapack(rows)
+    return _jacobi(rows) if _suits_jacobi(rows) else _lapack(rows)
+
+
+@jax.custom_jvp
+def singular_values(rows: Array) -> Array:
+    """The values of `svd` alone, which LAPACK finds several times faster."""
+    if _suits_jacobi(rows):
+        return _jacobi(rows)[1]
+    return each(functools.partial(lax.linalg.svd, compute_uv=False), _in_order(rows)[0]).T
+
+
+singular_values.defjvp(lambda primals, tangents: jax.jvp(lambda rows: svd(rows)[1], primals, tangents))
 
 
 @svd.defjvp
