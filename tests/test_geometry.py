@@ -40,6 +40,14 @@ def test_equations_9_to_11(alpha):
         assert np.allclose(values, law.mean()) if alpha < 1 else fits(values, law) and not fits(1.1 * values, law)
 
 
+@pytest.mark.parametrize("d", [30, 1e12])
+def test_lemma_1(d):
+    model = Model(tau2=3)
+    gram = hd.geometry.simulate(model, n=3, d=d, replicates=5000, seed=0).result.tail_gram
+    squares = np.sum((gram * d / model.tail_sum(d) - np.eye(3)) ** 2, (1, 2))
+    assert abs(squares.mean() - hd.limits.lemma1_error(model, 3, d) ** 2) < 5 * squares.std() / 5000**0.5
+
+
 def test_the_triangle_survives_a_huge_spike():
     shape = hd.geometry.simulate(Model(alpha=3), n=3, d=1e15, replicates=5, seed=0)
     plane = shape.projection[:, :, :2] * shape.scale / 1e15**0.5

@@ -156,6 +156,12 @@ def test_multivariate_t_against_dense_sampling():
     assert fits(values[:, 2] / 4, limits.eigenvalue(model, 4, component=2, samples=10_000))
 
 
+def test_multivariate_t_at_a_large_n():
+    model = Model(1e6, scores=hd.scores.MultivariateT(8))
+    law = limits.eigenvalue(model, 2000, samples=100)
+    assert abs(law.mean() - 1e6) < 5 * law.std() / 10 and 0 < law.std() < 1e5
+
+
 def test_scores_of_one_bit_give_atoms_and_singular_matrices():
     model = Model((1, 1), scores=hd.scores.Rademacher())
     law = limits.eigenvalue(model, 2, component=1, samples=10_000)  # the two rows are parallel or orthogonal

@@ -111,6 +111,12 @@ def test_the_centred_limit_is_exact_for_three_spikes(alpha):
     assert not fits(result.sine_distance, limits.sine_distance(model, 5, **SAMPLES))
     assert_follows(result.eigenvalues[:, 3] / 1e12, limits.eigenvalue(model, 5, component=3, center=True))
     assert_follows(result.angles[:, 3], limits.angle(model, 5, component=3, center=True))
+    noise = (
+        (5 * result.eigenvalues[:, 3] - model.tail_sum(1e12))
+        / 1e12
+        / limits.first_order(model, 5, 1e12, samples=100).noise_scale
+    )
+    assert stats.kstest(noise, stats.norm(0, 2**0.5).cdf).statistic < 0.025  # a GOE matrix of size 1
 
 
 def test_remark_2():

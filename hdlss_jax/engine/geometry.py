@@ -119,4 +119,5 @@ def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometr
     >>> (shape.distances**2).round(3).tolist()
     [[2.0, 2.0, 2.0]]
     """
-    return Geometry(engine.simulate(model, n=n, d=d, **{"components": 1, "keep": KEEP} | options))
+    options = {"components": 1, "keep": KEEP, **options}
+    return Geometry(engine.simulate(model, n=n, d=d, **options))

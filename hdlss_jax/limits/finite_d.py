@@ -142,7 +142,7 @@ def _given_scores(w: np.ndarray, i: int, center: bool, square: float, excess: fl
     overlaps = np.einsum("rn,rnm->rm", vectors[:, :, i] ** 2, vectors**2)
     couplings = np.column_stack([1 + excess * overlaps, n - center - m + excess * (1 - center / n - overlaps.sum(1))])
     gaps[:, i] = np.inf
-    floor = 1e-24 * np.sum(w[:, :, i] ** 2, 1) + 1e-12 * sizes[:, i] ** 2
+    floor = 1e-24 * np.sort(np.sum(w**2, 1))[:, -1 - i] + 1e-12 * sizes[:, i] ** 2
     gaps[np.abs(gaps).min(1) <= floor] = np.nan
     push = square * np.sum(couplings / gaps, 1)
     return _errors(sizes[:, i] ** 2 + 0 * push, square * (2 + excess * overlaps[:, i]) + 0 * push, push)
@@ -201,6 +201,8 @@ def first_order(
     else:
         cost = 3000 * model.m + 60 * n * model.m
         errors = sample(setting, lambda count, rng: given(draw_scores(model, n, count, rng)[0].mT), n * model.m, cost)
+        if np.isnan(errors).all():
+            raise InputError(f"component={i} has no first-order terms: its eigenvalue of W′W is always null or tied")
         errors = np.nanmean(errors, 0)
     unit = total / n / float(d) ** eigenvalue_power(model, i)
     variance, push, spread, bias = np.moveaxis(errors, -1, 0)

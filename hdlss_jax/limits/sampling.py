@@ -44,8 +44,8 @@ class Limit(NamedTuple):
 def _wishart(m: int, df: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """Z′Z for Gaussian scores, by Bartlett's factor, at a cost free of n."""
     factor = np.zeros((count, m, m))
-    factor[:, *np.tril_indices(m, -1)] = rng.standard_normal((count, m * (m - 1) // 2))
-    factor[:, *np.diag_indices(m)] = np.sqrt(rng.chisquare(df - np.arange(m), (count, m)))
+    factor[:, np.tri(m, k=-1, dtype=bool)] = rng.standard_normal((count, m * (m - 1) // 2))
+    factor[:, np.eye(m, dtype=bool)] = np.sqrt(rng.chisquare(df - np.arange(m), (count, m)))
     return factor @ factor.mT
 
 

@@ -12,7 +12,7 @@ from hdlss_jax.model.scores import Gaussian, ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel
 
 _WORDS = 2**16  # one shape for every n and m, so that a law's small kernel compiles once
-_BUDGET = 3e8  # nanoseconds, as estimated, so that the default sample does not depend on the machine
+_BUDGET = 6e8  # nanoseconds, as estimated, so that the default sample does not depend on the machine
 _FEWEST, _MOST = 1000, 100_000
 
 

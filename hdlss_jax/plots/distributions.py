@@ -61,16 +61,16 @@ def _from_result(result: Result, field: str, component: Any, direction: Any, law
     }
     scale = float(result.d) ** power if field == "eigenvalues" else 1
     quantity = quantities.get(field, field.replace("_", " ").capitalize())
-    return _Comparison(values / scale, law, quantity, f"Simulated, n = {result.n}, d = {result.d:g}")
+    return _Comparison(values / scale, law, quantity, f"Simulated, n = {result.n}, d = {result.d:,.8g}")
 
 
 def _comparison(data: Any, field: str, component: Any, direction: Any, law: Any, label: Any) -> _Comparison:
-    if not (isinstance(law, limits.Law) or (law is None and isinstance(data, Result))):
-        raise InputError(f"law must be a law from hd.limits, which an array of values needs; got {brief(law)}")
-    if isinstance(data, Result):
+    if isinstance(data, Result) and isinstance(law, limits.Law | None):
         found = _from_result(data, field, component, direction, law)
+    elif isinstance(law, limits.Law):
+        found = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated")
     else:
-        found = _Comparison(as_numbers("data", data).ravel(), law, law.description, "Simulated")
+        raise InputError(f"law must be a law from hd.limits, which an array of values needs; got {brief(law)}")
     if not (found.values.size and np.isfinite(found.values).all()):
         raise InputError("data must hold at least one value, and all must be finite")
     return found if label is None else found._replace(source=plain(label))
@@ -78,7 +78,7 @@ def _comparison(data: Any, field: str, component: Any, direction: Any, law: Any,
 
 def draw_density(ax: Axes, law: limits.Law, series: int, label: str, span: tuple[float, float]) -> None:
     """A law's density within `span`, and a vertical line at each atom."""
-    style = line_style(series) | {"marker": "none", "linewidth": 1.8}
+    style = line_style(series, marker="none", linewidth=1.8)
     if len(law.atoms):
         del style["marker"]
         # Each line's height is the atom's probability relative to the likeliest.
@@ -160,7 +160,7 @@ def qq(
     if not series:
         ax.fill_between(expected, *band, color="0.85", linewidth=0, label="95% band")
         ax.plot(expected, expected, color="black", linewidth=0.8, label=_limit_label(law))
-    style = line_style(series) | {"linestyle": "none", "markersize": 3, "fillstyle": "none", "gid": "quantiles"}
+    style = line_style(series, linestyle="none", markersize=3, fillstyle="none", gid="quantiles")
     ax.plot(expected, np.sort(values)[ranks], label=source, **style)
     ax.set(xlabel="Quantile of the limit", ylabel="Simulated quantile", title=quantity)
     ax.legend(frameon=False, fontsize="small", loc="upper left")

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hdlss_jax import limits
-from hdlss_jax._checks import InputError, choice
+from hdlss_jax._checks import MAX_D, InputError, choice, integer
 from hdlss_jax.engine import geometry
 from hdlss_jax.engine.result import Result
-from hdlss_jax.engine.simulate import simulate
+from hdlss_jax.engine.simulate import check_seed, simulate
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.plots.distributions import draw_density
 from hdlss_jax.plots.style import axes, line_style
@@ -74,13 +74,13 @@ def _densities(ax: Axes, results: list[Result], labels: list[str], field: str, l
     """Limit densities as lines, with the heights of each simulated histogram as markers."""
     handles = []
     for series, (result, label) in enumerate(zip(results, labels, strict=True)):
-        limit, style = law(result.model, result.n), line_style(series) | {"markersize": 5, "fillstyle": "none"}
+        limit, style = law(result.model, result.n), line_style(series, markersize=5, fillstyle="none")
         draw_density(ax, limit, series, label, limit.support())
         counts, edges = np.histogram(getattr(result, field), 24, limit.interval(0.998))
         heights = counts / (result.replicates * np.diff(edges))
-        ax.plot((edges[1:] + edges[:-1]) / 2, heights, **style | {"linestyle": "none"})
+        ax.plot((edges[1:] + edges[:-1]) / 2, heights, **dict(style, linestyle="none"))
         handles.append(Line2D([], [], label=label, **style))
-    title = f"Lines: limit\nMarkers: d = {results[0].d:g}"
+    title = f"Lines: limit\nMarkers: d = {results[0].d:,.8g}"
     ax.legend(handles=handles, title=title, frameon=False, handlelength=3.5, alignment="left")
     ax.set(xlim=limit.support(), ylim=(0, None), ylabel="Density")
 
@@ -107,13 +107,20 @@ def figure2(ax: Axes | None = None, *, d: float = D, replicates: float = 100, se
         heights = np.sort(density, None)
         levels = heights[np.searchsorted(np.cumsum(heights) / heights.sum(), [0.1, 0.5])]
         # Colour and marker tell σ²/τ², and the dashes and the marker's fill tell λ_1/λ_2.
-        style = line_style(series % 3) | {"linestyle": "-" if ratio == 1 else "--"}
-        style |= {"fillstyle": "full" if ratio == 1 else "none", "markersize": 3, "markeredgewidth": 0.6}
+        style = line_style(
+            series % 3, linestyle="-" if ratio == 1 else "--", fillstyle="full" if ratio == 1 else "none"
+        )
         panel.contour(grid, grid, density, levels, colors=style["color"], linestyles=style["linestyle"])
-        panel.plot(*result.canonical_angles[:, ::-1].T, alpha=0.6, **style | {"linestyle": "none"})
-        handles.append(Line2D([], [], label=f"σ²/τ² = {signal}, λ₁/λ₂ = {ratio}", **style | {"markersize": 6}))
+        panel.plot(
+            *result.canonical_angles[:, ::-1].T,
+            alpha=0.7,
+            markersize=3,
+            markeredgewidth=0.6,
+            **style | {"linestyle": "none"},
+        )
+        handles.append(Line2D([], [], label=f"σ²/τ² = {signal}, λ₁/λ₂ = {ratio}", **style))
     panel.plot(grid, grid, color="0.6", linewidth=0.8)
-    title = f"Contours: 50% and 90% of the limit\nMarkers: d = {results[0].d:g}"
+    title = f"Contours: 50% and 90% of the limit\nMarkers: d = {results[0].d:,.8g}"
     panel.legend(handles=handles, title=title, frameon=False, loc="lower right", handlelength=3.5, alignment="left")
     panel.set(xlabel="Smaller angle θ₂, radians", ylabel="Larger angle θ₁, radians", xlim=(0, 1.2), ylim=(0, np.pi / 2))
     panel.set_title(f"Canonical angles for two spikes (n = {_N})")
@@ -136,7 +143,7 @@ def _scatter(ax: Any, shape: geometry.Geometry) -> None:
     """One panel of Figure 4."""
     alpha, reach = shape.result.model.alpha, 3
     for series, points in enumerate(shape.projection):
-        style = line_style(series) | {"linestyle": "none", "fillstyle": "full" if series < 8 else "none"}
+        style = line_style(series, linestyle="none", fillstyle="full" if series < 8 else "none")
         ax.plot(*points.T, markersize=5, **style)
     guide = {"color": "0.35", "linewidth": 0.9}
     if alpha > 1:
@@ -179,12 +186,13 @@ def save_figures(
     choice("format", format, FORMATS)
     if Path(out).exists() and not Path(out).is_dir():
         raise InputError(f"out must be a folder, but {str(out)!r} is a file")
+    d, replicates, seed = integer("d", d, 2, MAX_D), integer("replicates", replicates), check_seed(seed)
+    Path(out).mkdir(parents=True, exist_ok=True)
     panels = [_new_axes(number, Figure) for number in _LAYOUTS]  # without pyplot, so no display is needed
     figure1(panels[0], d=d, replicates=replicates, seed=seed)
     figure2(panels[1], d=d, seed=seed)
     figure3(panels[2], d=d, replicates=replicates, seed=seed)
     figure4(panels[3], seed=seed)
-    Path(out).mkdir(parents=True, exist_ok=True)
     paths = [Path(out, f"figure{number}.{format}") for number in _LAYOUTS]
     for ax, path in zip(panels, paths, strict=True):
         np.ravel(ax)[0].figure.savefig(path, dpi=130)

@@ -12,12 +12,13 @@ _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 
-def line_style(i: int) -> dict[str, Any]:
-    """Keywords of `Axes.plot` for series `i`: colour, dashes and marker each tell it apart."""
+def line_style(i: int, **changes: Any) -> dict[str, Any]:
+    """Keywords of `Axes.plot` for series `i`: colour, dashes and marker each tell it apart, but for `changes`."""
     return {
         "color": _COLOURS[i % len(_COLOURS)],
         "linestyle": _DASHES[i % len(_DASHES)],
         "marker": _MARKERS[i % len(_MARKERS)],
+        **changes,
     }
 
 
