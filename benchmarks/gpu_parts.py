@@ -105,11 +105,11 @@ class Parts:
         with ThreadPoolExecutor(6) as pool:  # to compile side by side; a failure comes up again below
             for peer in peers:
                 if peer.library == "plain JAX":
-                    pool.submit(peer.run, 1)
+                    pool.submit(peer.run, 2)
         screened = [(peer, self._attempt(self._screen, peer, self._attempt(accuracy, peer))) for peer in peers]
         passed = sorted((pair for pair in screened if "entries/s" in pair[1]), key=lambda pair: pair[1]["entries/s"])
         best = list({peer.library: peer for peer, _ in passed}.values())
-        mine, *others = self._time([ours.work, *(Work(peer.run) for peer in best)], 0.4, 3)
+        mine, *others = self._time([ours.work, *(Work(peer.run, 8) for peer in best)], 0.4, 3)
         rates = {peer.library: timing.rates(np.prod(peer.shape)) for peer, timing in zip(best, others, strict=True)}
         rate, correct = mine.rates(n * d)[1], bool(ours.error(mine.result) <= 1)
         ratio = rate / max(quartiles[1] for quartiles in rates.values())

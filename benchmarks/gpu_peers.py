@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 Shape = tuple[int, int, int]  # of one chunk: replicates, n, rows
-Outputs = tuple[np.ndarray, np.ndarray, np.ndarray]
-SHOWN = 8  # replicates whose last chunk is handed back, so that its product can be checked
+Outputs = list[np.ndarray]
+SHOWN = 8  # replicates that are copied to the host
 
 
 class Peer(NamedTuple):
-    """One way to stream. `run(chunks)` gives some of the sums, the last chunk, and its product."""
+    """One way to stream. `run(chunks)` gives some of the sums; `run(1)` adds the chunk, to check them by."""
 
     library: str
     setting: str
@@ -39,7 +39,7 @@ def _eager(xp: Any, draw: Any, product: Any, squares: Any, host: Any) -> Callabl
             if turn == 0:
                 total = xp.zeros_like(gram, dtype=xp.float64)
             total += gram
-        return host(total[:SHOWN]), host(z[:SHOWN]), host(gram[:SHOWN])
+        return [host(x[:SHOWN]) for x in ((total, z) if chunks == 1 else (total,))]
 
     return run
 
@@ -95,13 +95,14 @@ def _jax_stream(shape: Shape, dtype: str, key: jax.Array, chunks: int) -> Any:
 
     z, gram = chunk(0)
     total = jax.lax.fori_loop(1, chunks, lambda turn, total: total + chunk(turn)[1], gram.astype(jnp.float64))
-    return total[:SHOWN], z[:SHOWN], gram[:SHOWN]
+    return total[:SHOWN], z[:SHOWN]
 
 
 def jax_peers(shape: Shape, gpu: bool) -> Iterator[Peer]:
     def run(generator: str, dtype: str, chunks: int) -> Outputs:
         with jax.enable_x64(True):
-            return jax.device_get(_jax_stream(shape, dtype, jax.random.key(0, impl=generator), chunks))
+            total, z = _jax_stream(shape, dtype, jax.random.key(0, impl=generator), chunks)
+            return jax.device_get([total, z] if chunks == 1 else [total])
 
     for generator, dtype in itertools.product(("threefry2x32", "rbg"), ("float32", "float16")):
         setting = f"{generator}, {dtype}{', diagonal apart' * (dtype == 'float16')}"
@@ -120,7 +121,7 @@ def stream_peers(n: int, gpu: bool) -> Iterator[Peer]:
 
 def accuracy(peer: Peer) -> tuple[float, float]:
     """The product's largest error in units of its sampling spread, and the relative bias of its diagonal."""
-    _, z, gram = (x.astype(float) for x in peer.run(1))
+    gram, z = (x.astype(float) for x in peer.run(1))
     if abs(z.var() - 1) > 6 * (2 / z.size) ** 0.5:
         raise ValueError(f"{peer.library} drew scores of variance {z.var()}")
     exact = z @ z.mT

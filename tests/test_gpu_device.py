@@ -76,13 +76,15 @@ def test_a_seed_streams_the_same_replicates_as_on_the_cpu(gpu, fusing, kernel):
 )
 def test_exact_samplers_match_the_cpu(gpu, model, n, components):
     options = {"n": n, "d": 10**6, "replicates": 100, "seed": 1, "components": components}
-    assert_same(hd.simulate(model, device=gpu, **options), hd.simulate(model, device="cpu", **options), 1e6, 1e-4)
+    assert_same(
+        hd.simulate(model, device=gpu, **options), hd.simulate(model, device="cpu", threads=1, **options), 1e6, 1e-4
+    )
 
 
 @pytest.mark.parametrize("n", cases([32, 33]))  # the card's `eigh` changes its routine between these
 def test_tied_and_null_components_in_a_stream_of_few_rows(gpu, n):
     model, d = hd.SpikedModel(scores=S.Rademacher()), n + 2
-    result = hd.simulate(model, n=n, d=d, replicates=3, seed=1, device=gpu, batch_size=4)
+    result = hd.simulate(model, n=n, d=d, replicates=3, seed=1, device=gpu, threads=1)
     exact = np.linalg.svd(hd.draw(model, n=n, d=d, seed=1, replicate=range(3)), compute_uv=False) ** 2 / n
     np.testing.assert_allclose(result.eigenvalues, exact, rtol=1e-8, atol=1e-12)
 

@@ -11,6 +11,7 @@ from jax import lax
 
 import hdlss_jax as hd
 from hdlss_jax.engine.selection import OLDEST_JAX
+from hdlss_jax.engine.trial import MAX_BIAS
 from hdlss_jax.kernels import bits, variates
 from hdlss_jax.kernels.bits import SEGMENT
 from hdlss_jax.kernels.gpu.fused import Blocking, fused_gram
@@ -78,7 +79,7 @@ def assert_matches(grams, law, shape, start, stop):
     np.testing.assert_allclose(grams, exact, rtol=0, atol=3e-3 * np.linalg.norm(weights))
     relative = np.einsum("rii->ri", grams) / np.einsum("rii->ri", exact) - 1
     assert abs(relative).max() < 1e-6
-    assert abs(relative.mean()) < 1e-7
+    assert abs(relative.mean()) < MAX_BIAS / 2
 
 
 @needs_mosaic
@@ -91,9 +92,16 @@ def test_in_pallas_interpreter(n, count):
 @needs_mosaic
 @pytest.mark.parametrize(
     ("law", "n"),
-    [(S.Gaussian(), 130), (S.Uniform(), 2), (S.Laplace(), 33), (S.StudentT(5), 8), (S.StudentT(1e5), 8), (S.ChiSquare(3), 8)],
+    [
+        (S.Gaussian(), 130),
+        (S.Uniform(), 2),
+        (S.Laplace(), 33),
+        (S.StudentT(5), 8),
+        (S.StudentT(1e5), 8),
+        (S.ChiSquare(3), 8),
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_laws_and_sizes(quickly, law, n):
     assert_matches(fused(law, n, Power(0.5), 2, 700, 4000, Tiling(2, 1, SEGMENT)), law, Power(0.5), 700, 4000)
 

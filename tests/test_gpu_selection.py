@@ -164,15 +164,21 @@ def test_devices_that_may_fuse(monkeypatch, capability):
     assert selection.choose_kernel("xla", PLAN, KERNEL, 2, card(capability))[:2] == ("xla", "asked for")
 
 
-@pytest.mark.parametrize("n", [2, 20, 256, 2048])
+@pytest.mark.parametrize("n", [3, 20, 256, 2048])
 @pytest.mark.parametrize(("method", "d"), [("exact", 10**6), ("stream", 5000), ("stream", 10**9)])
 def test_batches_shrink_to_fit_the_card(n, method, d):
     plan = make_plan(hd.SpikedModel((2, 1)), n=n, d=d, method=method)
-    memories = (140, 12, 3, 0.05)
+    memories = (140, 6, 3, 0.02)
     batches = [sizes.choose_batch(plan, True, card(gibibytes=size)) for size in memories]
     assert batches == sorted(batches, reverse=True)
     assert batches[0] > batches[-1] >= 1
     for batch, size in zip(batches, memories, strict=True):
-        assert batch == 1 or 32 * 8 * n * n * batch <= size * 2**30
+        assert batch == 1 or 16 * 8 * n * n * batch <= size * 2**30
         if plan.pieces:
             assert batch % kernel_for(plan, batch, True).tiling.replicates == 0
+
+
+@pytest.mark.parametrize(("spikes", "n", "d"), [(1, 1, 10**6), (7, 20, 10**6), (1, 10, 5)])
+def test_batches_that_are_solved_one_by_one_are_small(spikes, n, d):
+    plan = make_plan(hd.SpikedModel((1,) * spikes), n=n, d=d)
+    assert sizes.choose_batch(plan, True, card()) <= 256 < sizes.largest_batch(plan, card())

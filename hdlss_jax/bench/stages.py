@@ -90,9 +90,10 @@ def gram_stage(n: int, d: int, device: Any) -> Stage:
 
 
 def _eigenvalue_error(found: np.ndarray, spike: np.ndarray, tail: np.ndarray, d: int, tolerance: float) -> float:
-    """The error in one replicate's eigenvalues, in units of `tolerance` times T's sampling spread."""
-    exact = np.linalg.eigvalsh(np.outer(spike, spike) + tail)[::-1][: len(found)]
-    return np.max(np.abs(found * len(tail) - exact) / (tolerance * d**0.5 + 1e-6 * tolerance * exact[0]))
+    """The error in one replicate's two eigenvalues, in units of `tolerance` times T's sampling spread."""
+    exact = np.linalg.eigvalsh(np.outer(spike, spike) + tail)[::-1][:2]
+    rounding = np.array([1e-4 * tolerance, 1e-13]) * exact[0]  # of the spike's float32 draws, and of `eigvalsh`
+    return np.max(np.abs(found * len(tail) - exact) / (tolerance * d**0.5 + rounding))
 
 
 def _solve(plan: Plan, noise: Noise) -> dict[str, Any]:
@@ -104,7 +105,8 @@ def eigensolve_stage(n: int, d: int, device: Any) -> Stage:
     plan = stream_plan(n, d)
     plan = dataclasses.replace(plan, layout=dataclasses.replace(plan.layout, light=False), pieces=())
     batch, rng = sizes.choose_batch(plan, device.platform != "cpu", device), np.random.default_rng(_SEED)
-    spikes, tails = rng.standard_normal((1, n, batch)), np.resize(_wisharts(rng, n, d, 8), (batch, n, n))
+    spikes: Any = rng.standard_normal((1, n, batch))
+    tails: Any = np.resize(_wisharts(rng, n, d, 8), (batch, n, n))
 
     def error(fields: dict[str, Array]) -> float:
         return _eigenvalue_error(np.asarray(fields["eigenvalues"])[-1], spikes[0, :, -1] * d**0.5, tails[-1], d, 1e-6)

@@ -32,7 +32,7 @@ def _measure(**options: Any) -> dict[str, Any]:
 
     from hdlss_jax.bench import run_bench
 
-    cached = jax.config.jax_enable_compilation_cache
+    cached = jax.config.values["jax_enable_compilation_cache"]
     jax.config.update("jax_enable_compilation_cache", False)  # or the compile times would be those of the cache
     try:
         return run_bench(**options)

@@ -45,8 +45,10 @@ class Fused:
 
     blocking: Blocking = Blocking()  # noqa: RUF009
 
-    def __call__(self, kernel: Kernel, shape: Shape, *arguments: Any) -> Array:
-        *rows, double = arguments  # the keys, count, start and stop
+    def __call__(
+        self, kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, stop: Any, double: Any
+    ) -> Array:
+        rows = keys, count, start, stop
         options: dict[str, Any] = {"law": kernel.law, "n": kernel.n, "tiling": kernel.tiling, "blocking": self.blocking}
         return lax.cond(
             double,

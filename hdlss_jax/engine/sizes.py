@@ -10,8 +10,8 @@ from hdlss_jax.kernels.bits import CHUNK, SEGMENT
 from hdlss_jax.kernels.stream import Tiling
 
 _SEGMENTS = (1, 4, 32, 256)  # side by side on a GPU
-_AMPLE = 2**34  # bytes; a larger batch than this holds is no faster
-_BYTES = 256  # for each entry of a replicate: two tasks in flight, each with up to 12 copies in float64, and slack
+_AMPLE = 2**33  # bytes; a card with more takes the same sizes
+_BYTES = 128  # for each entry of a replicate. Two solvers in flight take about 30, and the rest is for the streams.
 
 
 def _power_of_two(limit: float) -> int:
@@ -39,6 +39,12 @@ def _is_dense(layout: Layout) -> bool:
     return layout.route != "banded" and bool(layout.route != "limit" or layout.keep or layout.law.scales_observations)
 
 
+def _needs_svd(plan: Plan) -> bool:
+    """Whether most replicates are likely to go to the library's SVD."""
+    n, q = plan.layout.n, plan.layout.q
+    return q > 6 or q >= n - plan.layout.center or plan.d <= 2 * n or len(plan.constants.dominant_rows) > 0
+
+
 def _card_memory(device: Any) -> int:
     """The bytes that JAX may use on a device. It ignores what is in use, so that sizes do not vary between calls."""
     return (device.memory_stats() or {}).get("bytes_limit", _AMPLE)
@@ -58,6 +64,8 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
     layout = plan.layout
     n, k, dense = layout.n, max(layout.k, layout.m), _is_dense(layout)
     streamed = sum(piece.stop - piece.start for piece in plan.pieces)
+    if wide and _needs_svd(plan):  # a GPU takes those one by one, the copies that fill a batch included
+        return min(largest_batch(plan, device), 256)
     if wide:
         # The solvers are loops of short kernels, which only a large batch keeps busy. But each task
         # of a long stream copies a batch of sums to the host, so that batch just fills one launch.

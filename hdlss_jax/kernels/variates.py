@@ -59,7 +59,7 @@ def chi_square_2(word: Array) -> Array:
     """−2 log u, where u is uniform on (0, 1] and made from the word's top 31 bits."""
     u = (word >> U32(1)).astype(I32).astype(F32) * F32(2.0**-31) + F32(2.0**-32)
     if _HARDWARE.get():  # near u = 1 an approximate log may have the wrong sign
-        return jnp.abs(lax.log2(u)) * F32(2 * np.log(2))
+        return jnp.abs(lax.log2(u)) * F32(2 * np.log(2))  # type: ignore[attr-defined]
     shifted = lax.bitcast_convert_type(u, I32) - _ROOT_HALF
     fraction = lax.bitcast_convert_type((shifted & I32(0x7FFFFF)) + _ROOT_HALF, F32) - F32(1)
     return (shifted >> I32(23)).astype(F32) * F32(-2 * np.log(2)) + fraction * _horner(fraction, _LOG)

@@ -7,6 +7,9 @@ Tensor cores multiply in float16 and truncate as they add. Off the diagonal that
 zero. On the diagonal it would be a bias, so the squares are summed apart, in ordinary arithmetic.
 """
 
+# The oldest JAX that the package supports has another Pallas interface, and never imports this module.
+# mypy: disable-error-code="attr-defined, call-arg"
+
 import functools
 from typing import Any
 

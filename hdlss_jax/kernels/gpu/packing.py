@@ -58,7 +58,8 @@ class Packing:
     def grams(self, products: Array, squares: Array) -> Array:
         """The matrices (R, n, n) of all the packs' replicates, from the kernel's results."""
         n, step, pairs = self.n, len(self.tiles), lower_pairs(squares.shape[1])
-        blocks, diagonal = {}, {}
+        blocks: dict[tuple[int, int], Array] = {}
+        diagonal: dict[int, Array] = {}
         for index, tile in enumerate(self.tiles):
             blocks |= {(tile[i], tile[j]): products[index::step, pair] for pair, (i, j) in enumerate(pairs)}
             diagonal |= {strip: squares[index::step, i] for i, strip in enumerate(tile)}
