@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
 from hdlss_jax.kernels.banded_dual import banded_components
-from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, svd, total
 
@@ -52,12 +51,15 @@ def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
 
     def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
         found, trusted = state
-        index, held = once((jnp.argmin(trusted), dual))  # or, in a batch of one, XLA hoists the SVD and always runs it
-        one = svd_components(held.take(index, 1), k, m, vectors)
+        index = jnp.argmin(trusted)
+        one = svd_components(dual.take(index, 1), k, m, vectors)
         found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
         return found, trusted.at[index].set(True)
 
-    return lax.while_loop(lambda state: ~state[1].all(), repair, banded_components(dual, k, m, vectors))[0]
+    found, trusted = banded_components(dual, k, m, vectors)
+    if len(trusted) == 1:  # XLA would hoist the SVD out of the loop, and always run it
+        return lax.cond(trusted[0], lambda: found, lambda: svd_components(dual, k, m, vectors))
+    return lax.while_loop(lambda state: ~state[1].all(), repair, (found, trusted))[0]
 
 
 @components.defjvp
