@@ -78,7 +78,7 @@ def _densities(ax: Axes, results: list[Result], labels: list[str], field: str, l
         draw_density(ax, limit, series, label, limit.support())
         counts, edges = np.histogram(getattr(result, field), 24, limit.interval(0.998))
         heights = counts / (result.replicates * np.diff(edges))
-        ax.plot((edges[1:] + edges[:-1]) / 2, heights, **dict(style, linestyle="none"))
+        ax.plot((edges[1:] + edges[:-1]) / 2, heights, **style)[0].set_linestyle("none")
         handles.append(Line2D([], [], label=label, **style))
     title = f"Lines: limit\nMarkers: d = {results[0].d:,.8g}"
     ax.legend(handles=handles, title=title, frameon=False, handlelength=3.5, alignment="left")
