@@ -33,7 +33,19 @@ def main() -> None:
     for name, axis in AXES.items():
         segments = itertools.count()
         for test in TESTS:
-            command = ["dieharder", "-g", "200", "-d", str(test), "-D", "test_name", "-D", "pvalues", "-D", "assessment"]
+            command = [
+                "dieharder",
+                "-g",
+                "200",
+                "-d",
+                str(test),
+                "-D",
+                "test_name",
+                "-D",
+                "pvalues",
+                "-D",
+                "assessment",
+            ]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
                 with double_precision(), contextlib.suppress(BrokenPipeError):
                     for segment in segments:

@@ -78,7 +78,12 @@ def cases() -> Iterator[tuple[str, Any]]:
             f"small n={n} d={d}",
             functools.partial(against_peers, law=S.Gaussian(), tail=POWER_LAW, n=n, d=d, target=1),
         )
-    for flags in ("--d 1e5 --replicates 100 --tail power:0.5", "--d 1e9 --replicates 1 --tail power:0.5", "--d 1e6", "--d 1e6 --sigma2 4,1"):
+    for flags in (
+        "--d 1e5 --replicates 100 --tail power:0.5",
+        "--d 1e9 --replicates 1 --tail power:0.5",
+        "--d 1e6",
+        "--d 1e6 --sigma2 4,1",
+    ):
         yield f"command --n 20 {flags}", functools.partial(command, flags=f"--n 20 {flags}")
 
 

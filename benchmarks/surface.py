@@ -42,7 +42,9 @@ def under_vmap(model: hd.SpikedModel, **options: Any) -> harness.Runner:
     return harness.threaded(lambda seed, count: tuple(np.asarray(x)[:count] for x in batch(seed)), size)
 
 
-def measure(case: str, *, model: hd.SpikedModel, n: int, d: int, mapped: bool = False, **options: Any) -> dict[str, Any]:
+def measure(
+    case: str, *, model: hd.SpikedModel, n: int, d: int, mapped: bool = False, **options: Any
+) -> dict[str, Any]:
     ours, k = (under_vmap if mapped else peers.ours)(model, n=n, d=d, **options), options.get("components")
     exact = isinstance(model.tail, T.Flat | T.Steps) and isinstance(model.scores, S.Gaussian | S.MultivariateT)
     if d <= n:
@@ -100,14 +102,26 @@ def cases() -> Iterator[tuple[str, Any]]:
         ("exact alpha=3,2,1", M(1, (3, 2, 1)), 33, 10**9, {}),
         ("exact steps", M(tail=T.Steps((9, 3, 1), (0.1, 0.2, 0.7))), 33, 10**9, {}),
         *(("exact", M(), n, d, {}) for n, d in [(33, 9), (257, 100)]),
-        *(("stream", M(tail=power), n, d, {}) for n, d in [(33, 9), (33, 33), (33, 50), (257, 300), (257, 3000), (2048, 5000)]),
-        *(("stream", M(tail=power), n, d, {}) for n, d in [(1, 300), (1, 300_000), (7, 5000), (7, 50_000), (7, 5 * 10**6)]),
+        *(
+            ("stream", M(tail=power), n, d, {})
+            for n, d in [(33, 9), (33, 33), (33, 50), (257, 300), (257, 3000), (2048, 5000)]
+        ),
+        *(
+            ("stream", M(tail=power), n, d, {})
+            for n, d in [(1, 300), (1, 300_000), (7, 5000), (7, 50_000), (7, 5 * 10**6)]
+        ),
         *(("stream", M(tail=power), n, 70_000, {}) for n in (4, 5, 40, 41, 257)),
         ("stream Toeplitz", M(tail=T.Toeplitz(0.9)), 7, 300_000, {}),
         ("stream Explicit", M(tail=T.Explicit(np.random.default_rng(0).exponential(size=299_999))), 7, 300_000, {}),
         ("stream steep", M(tail=T.PowerLaw(2, False)), 33, 70_000, {}),
-        *((f"stream {law}", M(tail=power, scores=law), 7, 70_000, {}) for law in (S.Rademacher(), S.Uniform(), S.Laplace())),
-        *((f"stream {law}", M(tail=power, scores=law), 7, 70_000, {}) for law in (S.StudentT(5), S.ChiSquare(1), S.BlockT(5, 2))),
+        *(
+            (f"stream {law}", M(tail=power, scores=law), 7, 70_000, {})
+            for law in (S.Rademacher(), S.Uniform(), S.Laplace())
+        ),
+        *(
+            (f"stream {law}", M(tail=power, scores=law), 7, 70_000, {})
+            for law in (S.StudentT(5), S.ChiSquare(1), S.BlockT(5, 2))
+        ),
         ("vmap exact", M(), 7, 10**9, {"mapped": True}),
         ("vmap exact m=3", spikes(3), 33, 10**9, {"mapped": True}),
         ("vmap stream", M(), 33, 300, {"mapped": True} | stream),

@@ -7,68 +7,54 @@ from hdlss_jax._checks import InputError
 from hdlss_jax._version import __version__
 
 if TYPE_CHECKING:
-    from hdlss_jax import kernels
+    from hdlss_jax import estimators, kernels, limits, plots
+    from hdlss_jax.engine import geometry, statistics
     from hdlss_jax.engine.draw import draw
     from hdlss_jax.engine.fields import Replicate, Statistic
     from hdlss_jax.engine.replicate import key, replicate
     from hdlss_jax.engine.result import Result
     from hdlss_jax.engine.simulate import simulate
+    from hdlss_jax.inference import dual_pca, fit, plan, read_matrix
     from hdlss_jax.model import scores, tails
     from hdlss_jax.model.spiked import SpikedModel
+    from hdlss_jax.studies import export, open_study, rates, study, summarize
 
 # Names load on first use, so that `hdlss --help` and a bare import wait for nothing.
-_MODULES = {
-    "estimators": "estimators",
-    "geometry": "engine.geometry",
-    "kernels": "kernels",
-    "limits": "limits",
-    "plots": "plots",
-    "statistics": "engine.statistics",
-    "scores": "model.scores",
-    "tails": "model.tails",
-}
+_MODULES = (
+    "engine.geometry",
+    "engine.statistics",
+    "estimators",
+    "kernels",
+    "limits",
+    "model.scores",
+    "model.tails",
+    "plots",
+)
 _MEMBERS = {
-    "Replicate": "engine.fields",
-    "Result": "engine.result",
-    "SpikedModel": "model.spiked",
-    "Statistic": "engine.fields",
-    "draw": "engine.draw",
-    "dual_pca": "inference",
-    "export": "studies",
-    "fit": "inference",
-    "open_study": "studies",
-    "plan": "inference",
-    "rates": "studies",
-    "read_matrix": "inference",
-    "study": "studies",
-    "summarize": "studies",
-    "key": "engine.replicate",
-    "replicate": "engine.replicate",
-    "simulate": "engine.simulate",
+    "engine.draw": ("draw",),
+    "engine.fields": ("Replicate", "Statistic"),
+    "engine.replicate": ("key", "replicate"),
+    "engine.result": ("Result",),
+    "engine.simulate": ("simulate",),
+    "inference": ("dual_pca", "fit", "plan", "read_matrix"),
+    "model.spiked": ("SpikedModel",),
+    "studies": ("export", "open_study", "rates", "study", "summarize"),
 }
 
 __all__ = [
-    "InputError",
-    "Replicate",
-    "Result",
-    "SpikedModel",
-    "Statistic",
-    "__version__",
-    "draw",
-    "kernels",
-    "key",
-    "replicate",
-    "scores",
-    "simulate",
-    "tails",
-]
+    "InputError", "Replicate", "Result", "SpikedModel", "Statistic", "__version__", "draw", "dual_pca", "estimators",
+    "export", "fit", "geometry", "kernels", "key", "limits", "open_study", "plan", "plots", "rates", "read_matrix",
+    "replicate", "scores", "simulate", "statistics", "study", "summarize", "tails",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    if name in _MEMBERS:
-        return getattr(importlib.import_module(f"{__name__}.{_MEMBERS[name]}"), name)
+    for module in _MODULES:
+        if module.rpartition(".")[2] == name:
+            return importlib.import_module(f"{__name__}.{module}")
+    for module, members in _MEMBERS.items():
+        if name in members:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -34,7 +34,7 @@ CASES = [
     ("df", lambda: S.ChiSquare(0)),
     ("block", lambda: S.BlockT(5, 0.5)),
     ("fn", lambda: S.Custom(lambda u: u)),
-    ("fn", lambda: S.Custom(lambda u: np.log(u))),
+    ("fn", lambda: S.Custom(np.log)),
     ("fn", lambda: S.Custom(jnp.sum)),
     ("beta", lambda: T.PowerLaw(1.5)),
     ("beta", lambda: T.PowerLaw(-1)),

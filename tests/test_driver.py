@@ -154,7 +154,14 @@ def test_tails_and_laws_can_be_typed_several_ways(tmp_path):
     "flags",
     [
         *("--n x", "--n 2.5", "--sigma2 1,4", "--sigma2 -1", "--sigma2 4,", "--tail nope", "--tail power", "--what"),
-        *("--tail explicit:missing.txt", "--tail steps:1,2", "--scores student-t:3", "--method slow", "--d 1e19", "--seed"),
+        *(
+            "--tail explicit:missing.txt",
+            "--tail steps:1,2",
+            "--scores student-t:3",
+            "--method slow",
+            "--d 1e19",
+            "--seed",
+        ),
     ],
 )
 def test_a_mistake_is_one_line_and_status_two(flags, capsys):

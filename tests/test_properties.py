@@ -12,7 +12,9 @@ T = hd.tails
 
 
 def random_model(rng, m, streamed):
-    spikes = sorted(zip(rng.choice([-1, 0, 0.5, 1, 1, 2, 3], m), rng.choice([0, 1e-6, 1, 1, 50], m), strict=True), reverse=True)
+    spikes = sorted(
+        zip(rng.choice([-1, 0, 0.5, 1, 1, 2, 3], m), rng.choice([0, 1e-6, 1, 1, 50], m), strict=True), reverse=True
+    )
     tails = [T.Flat(), T.Steps((10 ** rng.uniform(0, 8), 1, 0), (0.01, 0.59, 0.4))]
     if streamed:
         tails += [T.PowerLaw(rng.uniform(0.1, 9), False), T.Toeplitz(rng.uniform(0.1, 0.999))]

@@ -91,7 +91,12 @@ def test_other_studies_foreign_files_and_second_writers_are_refused(path):
 
     study(10, out=path, **with_statistic(np.arange(10.0)))
     before = path.read_bytes()
-    changes = [("seed", {"seed": 6}), ("d", {"d": [1e4, 1e7]}), ("tau2", {"tau2": 2}), ("statistics", with_statistic(np.ones(10)))]
+    changes = [
+        ("seed", {"seed": 6}),
+        ("d", {"d": [1e4, 1e7]}),
+        ("tau2", {"tau2": 2}),
+        ("statistics", with_statistic(np.ones(10))),
+    ]
     for word, change in changes:
         with pytest.raises(hd.InputError, match=f"different {word};"):
             study(20, out=path, **with_statistic(np.arange(10.0)) | change)
@@ -152,7 +157,12 @@ def launch(path, count, mode):
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1]) if count > 1 else ""
     command = [sys.executable, "-c", textwrap.dedent(WORKER), str(path)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | {"JAX_PLATFORMS": "cpu"}}
+    pipes = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "text": True,
+        "env": os.environ | {"JAX_PLATFORMS": "cpu"},
+    }
     return [subprocess.Popen([*command, str(i), port, mode], **pipes) for i in range(count)]
 
 

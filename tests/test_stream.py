@@ -23,7 +23,9 @@ def stream(model, **options):
 def test_every_tail_and_law(law):
     for center in (False, True):
         for tail in TAILS:
-            assert_matches_brute_force(stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center), 2)
+            assert_matches_brute_force(
+                stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center), 2
+            )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,9 @@ def test_ties_and_singular_spikes_from_signs():
         assert (np.diff(values) > -1e-9).any()
         apart = (values[:, 1] - values[:, 2] > 1e-6) | (values[:, 1] == 0)  # or the top two span no one plane
         for name in ("canonical_angles", "sine_distance"):
-            np.testing.assert_allclose(getattr(result, name)[apart], np.array([e[name] for e in expected])[apart], atol=1e-7)
+            np.testing.assert_allclose(
+                getattr(result, name)[apart], np.array([e[name] for e in expected])[apart], atol=1e-7
+            )
     assert (result.limit.eigenvalues[:, 1] == 0).any()
     np.testing.assert_allclose(result.limit.canonical_angles, result.canonical_angles, atol=1e-12)
 

@@ -25,7 +25,9 @@ def flat():
 
 def test_a_streamed_cell_has_the_values_of_simulate():
     tails = [T.PowerLaw(0.5), T.Steps((3, 1), (0.3, 0.7))]
-    ds = hd.study(M(), n=6, d=[700, 1100], alpha=[0.5, 3], sigma2=[2, 5], tail=tails, replicates=5, seed=4, method="stream")
+    ds = hd.study(
+        M(), n=6, d=[700, 1100], alpha=[0.5, 3], sigma2=[2, 5], tail=tails, replicates=5, seed=4, method="stream"
+    )
     assert ds.eigenvalues.dims == ("replicate", "tail", "sigma2", "alpha", "d", "component")
     for tail, sigma2, alpha, d in [(0, 2, 0.5, 700), (0, 5, 3, 1100), (1, 5, 0.5, 700), (1, 2, 3, 1100)]:
         alone = hd.simulate(M(sigma2, alpha, tail=tails[tail]), n=6, d=d, replicates=5, seed=4, method="stream")
@@ -68,7 +70,9 @@ def test_slopes_are_those_of_the_theory(flat):
 
 
 def test_bias_and_kolmogorov_distance_fall_as_one_over_d():
-    rates = hd.rates(hd.study(M(0.2), n=10, d=[100, 200, 400], replicates=200_000, seed=1)).set_index(["field", "measure"])
+    rates = hd.rates(hd.study(M(0.2), n=10, d=[100, 200, 400], replicates=200_000, seed=1)).set_index(
+        ["field", "measure"]
+    )
     for key in [("eigenvalues[0]", "bias"), ("angles[0]", "bias"), ("eigenvalues[0]", "kolmogorov")]:
         assert rates.loc[key].theory == -1
         assert rates.loc[key].slope == pytest.approx(-1, abs=0.15)
@@ -107,7 +111,9 @@ def shipped():
 def test_shipped_estimators_match_their_formulas_on_the_data():
     model, n, d = M((3, 1)), 9, 300
     options = {"n": n, "d": d, "seed": 2}
-    found = hd.simulate(model, **options, replicates=1, method="stream", center=True, components=2, statistics=shipped())
+    found = hd.simulate(
+        model, **options, replicates=1, method="stream", center=True, components=2, statistics=shipped()
+    )
     x = hd.draw(model, **options)
     values = np.linalg.svd(x - x.mean(0), compute_uv=False)[:-1] ** 2 / (n - 1)
     a, b = x[:5] - x[:5].mean(0), x[5:] - x[5:].mean(0)
@@ -166,7 +172,8 @@ def test_plots_show_the_numbers(flat):
 
 def test_the_command(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    flags = "study --n d^1/3 --d 216,1000 --alpha 1:2:2 --sigma2 4 --replicates 20 --out s.nc --table t.csv --plot p.svg --json"
+    flags = "study --n d^1/3 --d 216,1000 --alpha 1:2:2 --sigma2 4 --replicates 20"
+    flags += " --out s.nc --table t.csv --plot p.svg --json"
     assert run(flags.split()) == 0
     ds = hd.open_study("s.nc")
     assert (ds.n.values.tolist(), ds.alpha.values.tolist(), ds.sigma2.item()) == ([6, 10], [1, 2], 4)
@@ -174,6 +181,14 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     pd.testing.assert_frame_equal(printed, hd.summarize(ds))
     pd.testing.assert_frame_equal(printed, pd.read_csv("t.csv"))
     assert (tmp_path / "p.svg").stat().st_size
-    for mistake in ("--d 1:2", "--d 0:9:3", "--d 9,9", "--table t.xls", "--plot no/p.png", "--statistics x", "--alpha 1:2:1e9"):
+    for mistake in (
+        "--d 1:2",
+        "--d 0:9:3",
+        "--d 9,9",
+        "--table t.xls",
+        "--plot no/p.png",
+        "--statistics x",
+        "--alpha 1:2:1e9",
+    ):
         assert run(f"study --n 5 --d 100 {mistake}".split()) == 2
         assert len(capsys.readouterr().err.splitlines()) == 1

@@ -1,7 +1,6 @@
 """The entry point."""
 
 import gc
-import importlib.util
 import os
 import sys
 from typing import Annotated
@@ -10,11 +9,18 @@ import typer
 
 from hdlss_jax._checks import InputError
 from hdlss_jax._version import __version__
+from hdlss_jax.cli.bench import bench
+from hdlss_jax.cli.figures import figures
+from hdlss_jax.cli.fit import fit
+from hdlss_jax.cli.plan import plan
+from hdlss_jax.cli.simulate import simulate
+from hdlss_jax.cli.study import study
+
+_INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _name in ("simulate", "study", "figures", "fit", "plan", "bench"):
-    if importlib.util.find_spec(f"hdlss_jax.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"hdlss_jax.cli.{_name}"), _name))
+for _command in (simulate, study, figures, fit, plan, bench):
+    app.command()(_command)
 
 
 @app.callback(invoke_without_command=True)
@@ -42,7 +48,7 @@ def run(arguments: list[str] | None = None) -> int:
     try:
         return app(arguments, prog_name="hdlss", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
-        return 130
+        return _INTERRUPTED
     except (InputError, OSError, FloatingPointError) as error:
         message = str(error)
     except Exception as error:
@@ -58,5 +64,8 @@ def main() -> None:
     _reuse_compiled_code()
     gc.set_threshold(200_000)  # importing and tracing make many objects that all stay alive
     status = run()
+    if status == _INTERRUPTED:  # files are closed by now, so do not wait for a compilation or a last task
+        sys.stdout.flush()
+        os._exit(status)
     gc.freeze()
     sys.exit(status)

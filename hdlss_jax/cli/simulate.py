@@ -1,6 +1,7 @@
 """`hdlss simulate`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
@@ -40,7 +41,7 @@ def simulate(
     from hdlss_jax.engine import simulate as engine
     from hdlss_jax.engine.plan import make_plan
 
-    shape = {name: sizes[name] for name in ("n", "d", "components") if name in sizes} | {
+    shape: dict[str, Any] = {name: sizes[name] for name in ("n", "d", "components") if name in sizes} | {
         "method": method,
         "center": center,
     }

@@ -75,7 +75,7 @@ def _draw(ds: Any, path: Path) -> None:
 
     from hdlss_jax.plots.studies import convergence, has_phases, phase_diagram
 
-    panels = [convergence, phase_diagram][: 1 + has_phases(ds)]
+    panels: list[Any] = [convergence, phase_diagram][: 1 + has_phases(ds)]
     figure = Figure(figsize=(5.6 * len(panels), 4.2), layout="constrained")
     for i, panel in enumerate(panels, 1):
         panel(ds, ax=figure.add_subplot(1, len(panels), i))
@@ -137,7 +137,13 @@ def study(
         grid[name] = _one_or_many([o.law(name.replace("_", "-"), text) for text in texts or ()])
     if (plot or rates) and not isinstance(grid["d"], list):
         raise InputError("--plot and --rates need two or more values of --d")
-    options = {"method": method, "center": center, "device": device, "kernel": kernel, "distributed": distributed}
+    options: dict[str, Any] = {
+        "method": method,
+        "center": center,
+        "device": device,
+        "kernel": kernel,
+        "distributed": distributed,
+    }
     ds = studies.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **sizes | options)
     if ds is None:
         return

@@ -87,8 +87,12 @@ def finish(
 ) -> Any:
     """The fields of a batch of the given size, and which replicates are finite."""
     layout, size = static
-    fields = compute_fields(layout, constants, draw_noise(layout, constants, _keys(which, size), streamed), numbers)
-    return fields, jnp.isfinite(
+    noise, spare = (
+        draw_noise(layout, constants, _keys(which, size), streamed),
+        jnp.arange(size, dtype=np.uint64) >= which[2],
+    )
+    fields = compute_fields(layout, constants, noise, numbers, spare)
+    return fields, spare | jnp.isfinite(
         sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"]
     )
 
@@ -161,7 +165,7 @@ class Driver:
             streamed = np.resize(streamed, (size, *streamed.shape[1:]))
         fields, finite = jax.tree.map(np.asarray, function(*arguments, _which(self.seed, part), streamed))
         if not finite.all():
-            failed = part[np.argmin(finite) % len(part)]
+            failed = part[np.argmin(finite)]
             raise FloatingPointError(
                 f"replicate {failed} of seed {self.seed} is not finite: a score or a solver failed"
             )

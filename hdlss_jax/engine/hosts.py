@@ -28,7 +28,8 @@ class Hosts:
     def __init__(self, distributed: bool) -> None:
         if distributed and not jax.distributed.is_initialized():
             raise InputError("distributed=True needs jax.distributed.initialize() to be called first")
-        self.count, self.index = (jax.process_count(), jax.process_index()) if distributed else (1, 0)
+        self.count: int = jax.process_count() if distributed else 1
+        self.index: int = jax.process_index() if distributed else 0
         self.leads = self.index == 0
 
     def _gather(self, array: np.ndarray) -> np.ndarray:
@@ -67,4 +68,6 @@ class Hosts:
             table = self._gather(table).reshape(-1, edges[-1])[: len(turn)]
             if self.leads:
                 parts: Any = zip(np.split(table, edges[1:-1], 1), shapes, strict=True)
-                yield Batch(turn, tree.unflatten(part.reshape(len(turn), *leaf.shape[1:]) for part, leaf in parts))
+                yield Batch(
+                    turn, jax.tree.unflatten(tree, [x.reshape(len(turn), *leaf.shape[1:]) for x, leaf in parts])
+                )

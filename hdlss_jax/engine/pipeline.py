@@ -65,7 +65,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
     if layout.route == "limit":
         spread = jnp.ones((n, len(keys))) if scales is None else scales**2
-        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), constants.tail_sum * np.eye(n) * spread.T[:, None])
+        return Noise(spikes, jnp.zeros((q - m, n, len(keys))), spread.T[:, None] * np.eye(n) * constants.tail_sum)
     extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
         factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
@@ -124,8 +124,10 @@ def _statistics(statistics: dict[str, Statistic], sample: Sample) -> dict[str, A
     return {STATISTICS: values, TRUTH: truths}
 
 
-def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: Parameters) -> dict[str, Any]:
-    """Every field that the layout asks for; and statistics and their truths, if it has any."""
+def compute_fields(
+    layout: Layout, constants: Constants, noise: Noise, numbers: Parameters, spare: Array | None = None
+) -> dict[str, Any]:
+    """Every field that the layout asks for, and any statistics and their truths. See `Dual` for `spare`."""
     count, d = noise.spikes.shape[-1], constants.d
     spikes = (numbers.sigma2 * d**numbers.alpha).T
     # Work in units of the tail's factor, so that no τ² overflows a square.
@@ -136,6 +138,7 @@ def compute_fields(layout: Layout, constants: Constants, noise: Noise, numbers: 
         gram=None if noise.gram is None else noise.gram * size[:, None, None] ** 2,
         dominant=None if noise.dominant is None else noise.dominant * size,
         factor=None if noise.factor is None else noise.factor * size,
+        spare=spare,
     )
     found = _components(layout, parts, "scores" in layout.keep or bool(layout.statistics))
     fields = measure(found._replace(values=found.values * unit), layout.n, layout.k)

@@ -60,7 +60,7 @@ def _key_data(key: Any) -> Array:
             f"key must be one JAX key, such as hd.key(seed, replicate), not {brief(key)}; use jax.vmap for many"
         )
     data = jnp.asarray(data)
-    return jnp.stack(bits.threefry((data[0], data[1]), data[2], data[3])) if len(data) == 4 else jnp.resize(data, 2)
+    return jnp.stack(bits.threefry((data[0], data[1]), data[2], data[3])) if len(data) == 4 else jnp.resize(data, (2,))
 
 
 def _streamed(plan: Plan, keys: Array) -> Array:

@@ -37,7 +37,7 @@ class Schedule:
     def __init__(self, plans: Sequence[Plan], device: Any, threads: int, batch_size: Any) -> None:
         wide = device.platform != "cpu"
         self.spans, self._budget = shared_spans(plans), sizes.task_cost(wide)
-        self.finish_costs = [sizes.replicate_cost(p.layout, np.count_nonzero(p.constants.block_dfs)) for p in plans]
+        self.finish_costs = [sizes.replicate_cost(p.layout, int(np.sum(p.constants.block_dfs > 0))) for p in plans]
         streaming = sum((span.stop - span.start) * sizes.row_cost(span.plan.layout) for span in self.spans)
         self.cost = streaming + sum(self.finish_costs)
         self._affordable = max(1, int(_TASKS_A_BLOCK * self._budget * threads / self.cost))

@@ -88,7 +88,7 @@ def _crossed_values(s: Sample) -> Array:
 def _crossed_angles(s: Sample) -> Array:
     weights = _crossed(s)[1]
     along = _spike_rows(s).T @ weights
-    own = np.eye(*along.shape)
+    own = np.eye(len(along), along.shape[1])
     across = jnp.sum(along**2 * (1 - own), 0) + jnp.sum(weights * (s.tail_gram @ weights), 0)
     return jnp.arctan2(root(across), jnp.abs(jnp.sum(along * own, 0)))
 

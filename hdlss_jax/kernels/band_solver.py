@@ -43,7 +43,7 @@ def _descend(step: Callable[[Any, Array, Any], Any], state: Any, band: Array, in
     """A scan down the band. Each row is fetched a step early: XLA does not vectorise a fused fetch."""
 
     def fetching(carry: Any, ahead: Any) -> Any:
-        state, outputs = step(*carry, ahead[1])
+        state, outputs = step(carry[0], carry[1], ahead[1])
         return (state, ahead[0]), outputs
 
     (state, _), outputs = lax.scan(fetching, (state, band[0]), (jnp.roll(band, -1, 0), inputs))

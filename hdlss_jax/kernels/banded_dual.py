@@ -94,7 +94,7 @@ def _by_qr(form: _Form, k: int, m: int) -> tuple[Array, Array, Array, Array]:
     first = jnp.pad(form.corner, ((0, 0), (0, len(form.band) - 1), (0, 0)))
     values, products, converged = all_eigenpairs(form.matrix(), jnp.concatenate([first, form.added]).swapaxes(0, 1))
     x, phi = products[:, 0], form.corner[0, 0] ** 2
-    quadratic = np.eye(m)[:, :, None] * values[:m] - x[:m, None] * x[:m]
+    quadratic = values[:m] * np.eye(m)[:, :, None] - x[:m, None] * x[:m]
     # That difference cancels for a large spike, but the moments of the first row give it as a sum.
     leading = form.band[0, 0] + total((1 + divide(values[0] - values[1:], phi)) * x[1:] ** 2)
     return (

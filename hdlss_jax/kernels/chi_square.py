@@ -14,7 +14,7 @@ def _log_acceptance(x: Array, t: Array, a: Array) -> Array:
 
     As printed it cancels to nothing at large a. It equals 3a times the terms of log(1+t) from t⁴ on.
     """
-    series = F32(0)
+    series = jnp.zeros_like(t)
     for power in range(13, 3, -1):
         series = F32(-1 / power) - t * series
     direct = 3 * a * (jnp.log(1 + t) - t * (1 - t * (F32(1 / 2) - t * F32(1 / 3))))

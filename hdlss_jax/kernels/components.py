@@ -57,6 +57,8 @@ def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
         return found, trusted.at[index].set(True)
 
     found, trusted = banded_components(dual, k, m, vectors)
+    if dual.spare is not None:
+        trusted |= dual.spare
     if len(trusted) == 1:  # XLA would hoist the SVD out of the loop, and always run it
         return lax.cond(trusted[0], lambda: found, lambda: svd_components(dual, k, m, vectors))
     return lax.while_loop(lambda state: ~state[1].all(), repair, (found, trusted))[0]
@@ -79,4 +81,4 @@ def spherical_components(rows: Array, level: Array, k: int) -> Components:
         return jnp.concatenate([x, jnp.broadcast_to(fill, (k - m, *x.shape[1:]))])
 
     loadings = turn * divide(sizes, root(values))[:, None]
-    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), np.eye(m)[:, :, None] * sines)
+    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), sines * np.eye(m)[:, :, None])

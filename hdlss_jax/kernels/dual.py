@@ -35,6 +35,7 @@ class Dual(NamedTuple):
     gram: Array | None = None  # (R, n, n): the sum over the rest
     dominant: Array | None = None  # (h, n, R): rows too large to be added to that sum safely
     factor: Array | None = None  # (n, p + 1, R): in place of `gram`, a banded factor; `rows` is then (p, p, R)
+    spare: Array | None = None  # (R,): replicates that only fill the batch, so that any result will do
 
     @property
     def n(self) -> int:
@@ -55,12 +56,8 @@ class Dual(NamedTuple):
         """The dual of the centred data, in a basis of the n − 1 contrasts. A banded factor is in one already."""
         h = reduction.mean_reflector(self.rows.shape[1])
         rows, dominant = jax.tree.map(lambda x: reduction.reflect_rows(x, h)[:, 1:], (self.rows, self.dominant))
-        return Dual(
-            rows,
-            None if self.gram is None else reduction.reflect_gram(self.gram, h)[:, 1:, 1:],
-            dominant,
-            self.factor,
-        )
+        gram = None if self.gram is None else reduction.reflect_gram(self.gram, h)[:, 1:, 1:]
+        return self._replace(rows=rows, gram=gram, dominant=dominant)
 
     def take(self, first: Array, count: int) -> "Dual":
         """Some consecutive replicates."""

@@ -1,5 +1,7 @@
 """Gaussian tails in time free of d: Bartlett's factor of a Wishart matrix, and its banded form."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,7 +11,7 @@ from hdlss_jax.kernels.chi_square import chi_square
 from hdlss_jax.kernels.stream import outer
 
 
-def _normal_pairs(key: bits.Key, index: Array, slot: Array, block: Array) -> tuple[Array, Array]:
+def _normal_pairs(key: bits.Key, index: Array, slot: Any, block: Any) -> tuple[Array, Array]:
     return variates.normal_pair(*bits.hashed(key, Use.FACTOR, index, slot, block))
 
 

@@ -251,7 +251,7 @@ class Custom(ScoreLaw):
         u = (edges[1:] + edges[:-1]) / 2
         with double_precision(), jax.ensure_compile_time_eval():
             try:
-                z = np.asarray(jax.jit(self.fn)(u), float)
+                z = np.asarray(jax.jit(lambda u: self.fn(u))(u), float)
             except jax.errors.JAXTypeError as error:
                 raise InputError("fn must be written with jax.numpy, so that it can be compiled") from error
         if z.shape != u.shape:

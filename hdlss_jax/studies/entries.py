@@ -1,8 +1,9 @@
 """A study's dataset as series: one entry of one variable, in one cell or along d."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +16,8 @@ from hdlss_jax.studies.schema import REPLICATE
 _AT_ONCE = 2**28  # bytes; a larger variable is read one cell at a time
 
 
-class Series(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Series:
     """One entry's replicates. `target` is its limit or truth, if it has one."""
 
     cell: dict[str, int]  # positions along the grid's dimensions
@@ -50,7 +52,7 @@ def series(ds: Any, fields: Any = None, along: str | None = None) -> Iterator[Se
         raise InputError("ds has no finished replicates")
     dims = [name for name in AXES if name in ds.dims and name != along]
     shown = [name for name in AXES if name in ds.coords and ds[name].ndim and along not in ds[name].dims]
-    columns = {name: (ds[name].dims[0], ds[name].values.tolist()) for name in shown}
+    columns = {name: (str(ds[name].dims[0]), ds[name].values.tolist()) for name in shown}
     for name, count in _chosen(ds, fields).items():
         role = ds[name].attrs["role"]
         pair = [ds[key].variable for key in (name, f"{'limit' if role == 'field' else 'truth'}_{name}") if key in ds]

@@ -47,8 +47,10 @@ def spaced(name: str, text: str) -> list[float]:
     except ValueError:
         raise InputError(f"{name} must be numbers or a range first:last:count, not {brief(text)}") from None
     low = -math.inf if name == "alpha" else 0
-    ends = (real(f"each end of the range of {name}", end, low, strict=True) for end in (first, last))
-    values = (np.linspace if name == "alpha" else np.geomspace)(*ends, integer(f"{name}'s count", count, 1, MAX_CELLS))
+    first, last = (real(f"each end of the range of {name}", end, low, strict=True) for end in (first, last))
+    values = (np.linspace if name == "alpha" else np.geomspace)(
+        first, last, integer(f"{name}'s count", count, 1, MAX_CELLS)
+    )
     return _whole(values) if name in ("n", "d") else [float(f"{value:.12g}") for value in values]
 
 
@@ -103,7 +105,7 @@ def describe(value: Any) -> str:
 
 def coordinates(grid: Grid) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """Each part of the model, n and d, along the dimension that it varies over, if any."""
-    result = {}
+    result: dict[str, Any] = {}
     for name in AXES:
         values = [getattr(point if name in ("n", "d") else point.model, name) for point in grid.points]
         if not all(isinstance(value, int | float) for value in values):

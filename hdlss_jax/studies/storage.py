@@ -124,7 +124,7 @@ class MemoryStore:
 def _offsets(path: Path, schema: Schema) -> dict[str, int]:
     """Where in the file each variable's numbers start."""
     with path.open("rb") as file, h5py.File(file) as h5:
-        offsets = {}
+        offsets: dict[str, Any] = {}
         for name in (*schema.variables, COMPLETED):
             plain = name in h5 and h5[name].dtype == ("<i8" if name == COMPLETED else "<f8")
             offsets[name] = h5[name].id.get_offset() if plain else None
