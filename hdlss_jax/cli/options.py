@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import InputError, brief
+from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, integer
 
 TAILS = "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
 LAWS = "gaussian, rademacher, uniform, laplace, student-t:DF, chi-square:DF, block-t:DF,BLOCK or multivariate-t:DF."
@@ -47,8 +47,11 @@ def number(name: str, value: str) -> int | float:
 
 
 def numbers(**values: str | None) -> dict[str, Any]:
-    """The flags that were given, as numbers."""
-    return {name: number(name, value) for name, value in values.items() if value is not None}
+    """The flags that were given, as numbers. Sizes past the limits are refused here, before JAX is loaded."""
+    given = {name: number(name, value) for name, value in values.items() if value is not None}
+    return given | {
+        name: integer(name, given[name], 1, top) for name, top in (("n", MAX_N), ("d", MAX_D)) if name in given
+    }
 
 
 def per_spike(name: str, value: str) -> Any:

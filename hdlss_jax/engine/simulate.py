@@ -48,6 +48,13 @@ def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
     raise InputError(f"the result needs {size / 2**30:,.1f} GiB, more than memory holds: {remedy}")
 
 
+def check_memory(plans: list[Plan], replicates: int, remedy: str, copies: int) -> None:
+    """Refuse, before anything is traced, results whose largest fields alone would not fit."""
+    layouts = [plan.layout for plan in plans]
+    entries = sum(x.k * (x.q + 2) + x.n**2 * len({"dual", "tail_gram"}.intersection(x.keep)) for x in layouts)
+    allocate(jax.ShapeDtypeStruct((replicates, entries), float), remedy, copies)
+
+
 def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
     """What to tell a user whose streamed job will take hours."""
     spectrum = model.spectrum(plan.d)
@@ -58,11 +65,10 @@ def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
 
 
 def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any) -> Any:
-    driver = Driver([Cell(plan, parameters(model))], seed, **options)
     remedy = f"lower replicates={replicates}, components or keep, or write it to disk with hd.study(out=...)"
-    layout = plan.layout
-    copies = 1 if layout.route == "limit" else 2  # room for the limit too
-    allocate(jax.ShapeDtypeStruct((replicates, layout.k, layout.q + 2), float), remedy, copies)  # refuse before tracing
+    copies = 1 if plan.layout.route == "limit" else 2  # room for the limit too
+    check_memory([plan], replicates, remedy, copies)
+    driver = Driver([Cell(plan, parameters(model))], seed, **options)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     arrays = jax.tree.leaves(fields)

@@ -18,11 +18,11 @@ from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import TOLERANCE, make_plan
 from hdlss_jax.engine.progress import show_progress
-from hdlss_jax.engine.simulate import binning_advice, check_seed
+from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.studies.grid import make_grid
 from hdlss_jax.studies.schema import Schema, make_schema
-from hdlss_jax.studies.storage import MemoryStore, check_path, file_store, stored_seed
+from hdlss_jax.studies.storage import TOO_LARGE, MemoryStore, check_path, file_store, stored_seed
 
 _REPLICATES, _FIRST_ROUND, _MOST = 1000, 256, 10**7
 
@@ -106,6 +106,8 @@ def study(
         (_REPLICATES if standard_error is None else _MOST) if replicates is None else integer("replicates", replicates)
     )
     path, hosts = None if out is None else check_path("out", out), Hosts(flag("distributed", distributed))
+    if path is None and standard_error is None:
+        check_memory(plans, most, TOO_LARGE, 2)
     if seed is None:
         seed = hosts.agree(lambda: found if path and (found := stored_seed(path)) is not None else secrets.randbits(32))
 

@@ -27,6 +27,7 @@ from hdlss_jax._checks import InputError, brief
 from hdlss_jax.engine.simulate import allocate
 from hdlss_jax.studies.schema import COMPLETED, FORMAT, FORMAT_VERSION, REPLICATE, Schema
 
+TOO_LARGE = "lower replicates or components, or write the study to a file with out="
 _COMMIT_SECONDS = 5.0
 _IN_MEMORY = 2**29  # bytes; a larger study is read from its file as it is used
 _BLOCK = 2**23
@@ -103,7 +104,7 @@ class MemoryStore:
     def reserve(self, count: int) -> None:
         """Make room for `count` replicates."""
         shapes = {name: jax.ShapeDtypeStruct((count, *v.shape), float) for name, v in self.schema.variables.items()}
-        arrays = allocate(shapes, "lower replicates or components, or write the study to a file with out=")
+        arrays = allocate(shapes, TOO_LARGE)
         for name, old in self._arrays.items():
             arrays[name][: len(old)] = old
         self._arrays = arrays
