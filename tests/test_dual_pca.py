@@ -7,8 +7,12 @@ import pytest
 
 import hdlss_jax as hd
 
-# Wide enough for several blocks, the last of them ragged.
 X = np.random.default_rng(0).standard_normal((12, 13_001)) * np.append([300, 100], np.ones(12_999)) + 2
+
+
+@pytest.fixture(autouse=True)
+def several_blocks_and_a_ragged_one(monkeypatch):
+    monkeypatch.setattr("hdlss_jax.inference.pca._BLOCK_CELLS", 2**15)
 
 
 def assert_matches_svd(found, x, center=True, tolerance=1e-9):

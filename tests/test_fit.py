@@ -33,7 +33,7 @@ def no_halves(monkeypatch):
         monkeypatch.setattr(halves, name, lambda *_: np.nan)
 
 
-@pytest.mark.parametrize(("tail", "df"), [(1.0, None), (np.arange(1, D + 1) ** -0.5, None), (1.0, 5)])
+@pytest.mark.parametrize(("tail", "df"), [(1.0, None), (1 / np.arange(1, D + 1), None), (1.0, 5)])
 def test_noise_has_no_spike(tail, df):
     rng = np.random.default_rng(0)
     counts = [count_spikes(gram_matrix(sample(rng, (), 12, df, tail)[0]), D, rng) for _ in range(100)]
@@ -144,6 +144,7 @@ def test_units_rotation_and_a_given_count_change_nothing():
         (sample(np.random.default_rng(0), (1,), 20, d=20)[0], 1, 1, "PC1"),
         (sample(np.random.default_rng(0), (1e8,))[0], None, 1, "reliable"),
         (sample(np.random.default_rng(0), (4,))[0][[0, *range(20)]], 1, 1, "PC1"),
+        (sample(np.random.default_rng(0), (1,))[0] * np.c_[[1, 30] + [1] * 18], None, 1, "Sample 2 is an outlier"),
         (np.eye(10), None, 0, "No component"),
     ],
 )

@@ -3,16 +3,18 @@
 import numpy as np
 
 from hdlss_jax.inference.noise import FLOOR, Split, gaussian_duals, scaled_split, split
+from hdlss_jax.model.shapes import Spectrum
 from hdlss_jax.model.tails import PowerLaw
 
 MAX_SPIKES = 20
 _FIRST_RISK, _LATER_RISK = 0.03, 0.01  # of a false spike, at the first eigenvalue and at each later one
-_STEEPEST = 0.75  # beyond this exponent a few directions hold most of Σλ², and are better called spikes
+# A steeper law is taken for noise only if it explains the whole spectrum; else it would hide real spikes.
+_STEEPEST = 0.75
 
 
 def _exponent(dimension: float, first: int, d: int) -> float:
-    """The β at which i^−β, for first < i ≤ d, comes closest to that effective dimension."""
-    low, high = 0.0, _STEEPEST
+    """The β up to 1 at which i^−β, for first < i ≤ d, comes closest to that effective dimension."""
+    low, high = 0.0, 1.0
     for _ in range(7):
         middle = (low + high) / 2
         too_even = PowerLaw(middle).spectrum(first, d).effective_dimension() > dimension
@@ -20,27 +22,19 @@ def _exponent(dimension: float, first: int, d: int) -> float:
     return high
 
 
-def _stands_out(rng: np.random.Generator, without: Split, found: Split, d: int) -> bool:
-    """Whether the last spike of `found` is too large to be the top of the noise.
-
-    The noise is a power law with the spread that is seen below it. Real noise is uneven, and against a
-    flat law its largest direction would count as a spike.
-    """
-    first, size = found.spikes - 1, len(found.noise) + 1
-    # At the scales fitted without it, since scales can bend to make any component look large.
-    observed = (without.values[first] / without.values[first + 1 :].mean() - 1) * found.dimension**0.5
-    cautious = found.dimension / (1 + 2 * (2 / found.freedom) ** 0.5)
-    tail = PowerLaw(_exponent(cautious, found.spikes, d)).spectrum(first, d)
-    risk, budget = _LATER_RISK if first else _FIRST_RISK, np.clip(2e8 / size**3, 16, 1000)
-    entries, null = size * (size - 1) // 2 - 1, np.empty(0)
+def _is_rare(rng: np.random.Generator, observed: float, found: Split, tail: Spectrum, above: int) -> bool:
+    """Whether noise from `tail` rarely has so large an eigenvalue, after its `above` largest, against the rest."""
+    rest, null = len(found.noise), np.empty(0)
+    size, entries = above + 1 + rest, rest * (rest + 1) // 2 - 1
+    risk, budget = _LATER_RISK if found.spikes > 1 else _FIRST_RISK, np.clip(2e8 / size**3, 16, 1000)
     while True:
         count = min(max(4, len(null)), max(1, 2**22 // size**2))
         values = np.linalg.eigvalsh(gaussian_duals(rng, count, size, np.empty(0), tail))
-        below = values[:, :-1]
+        below = values[:, :rest]
         scatter = np.sum((below - below.mean(1, keepdims=True)) ** 2, 1)
         if found.scaled:  # fitting the scales takes a random share of the scatter
             scatter *= rng.beta(found.freedom / 2, (entries - found.freedom) / 2, count)
-        null = np.append(null, np.log((values[:, -1] - below.mean(1)) / np.sqrt(scatter / 2 / found.freedom)))
+        null = np.append(null, np.log((values[:, rest] - below.mean(1)) / np.sqrt(scatter / 2 / found.freedom)))
         expected, beyond = risk * len(null), np.sum(np.exp(null) >= observed)
         score = (np.log(max(observed, FLOOR)) - null.mean()) / null.std()
         # Stop as soon as the answer is plain, which for most eigenvalues is at once.
@@ -50,6 +44,21 @@ def _stands_out(rng: np.random.Generator, without: Split, found: Split, d: int) 
             return True
         if len(null) >= budget:
             return bool(beyond <= expected and (expected > 2 or score > 3.5))
+
+
+def _stands_out(rng: np.random.Generator, without: Split, found: Split, d: int) -> bool:
+    """Whether the last spike of `found` is too large to be noise.
+
+    The noise is a power law with the spread that is seen below it. Real noise is uneven, and against a
+    flat law its largest direction would count as a spike.
+    """
+    first = found.spikes - 1
+    # At the scales fitted without it, since scales can bend to make any component look large.
+    observed = (without.values[first] / without.values[first + 1 :].mean() - 1) * found.dimension**0.5
+    beta = _exponent(found.dimension / (1 + 2 * (2 / found.freedom) ** 0.5), found.spikes, d)
+    if not _is_rare(rng, observed, found, PowerLaw(min(beta, _STEEPEST)).spectrum(first, d), 0):
+        return False
+    return beta <= _STEEPEST or _is_rare(rng, observed, found, PowerLaw(beta).spectrum(0, d), first)
 
 
 def count_spikes(gram: np.ndarray, d: int, rng: np.random.Generator) -> int:

@@ -114,6 +114,7 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         tau2_interval=interval(levels),
         effective_dimension=min(found.dimension, d - m) if found.noise[0] > FLOOR * found.values[0] else 0.0,
         effective_dimension_interval=interval(draws.dimension),
+        sample_scales=found.scales / np.median(found.scales),
         eigenvalues=values * unit / (n - 1),
         noise_reduction=estimators.noise_reduction(kept, 1.0, n - 1) * unit / (n - 1),
         cross_data_matrix=estimators.cross_data_matrix(shuffled)[0] if n > 3 else np.empty(0),

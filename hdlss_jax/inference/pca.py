@@ -9,7 +9,7 @@ import numpy as np
 
 from hdlss_jax._checks import MAX_N, InputError, brief, flag, integer
 
-_BLOCK_CELLS = 2**16  # a block stays in cache between its centring and its product
+_BLOCK_CELLS = 2**18  # small enough to stay in cache, and large enough to be worth waking BLAS's threads
 _MAPPED_CELLS = 2**23  # how much of a memory-mapped file is read before its pages are given back
 
 
@@ -43,7 +43,7 @@ def as_matrix(data: Any) -> np.ndarray:
         if not all(isinstance(dtype, np.dtype) and dtype.kind != "b" for dtype in set(data.dtypes)):
             data = data.to_numpy(float, na_value=np.nan)
     try:
-        x = np.asarray(data.astype(float).filled(np.nan) if isinstance(data, np.ma.MaskedArray) else data)
+        x = np.asarray(np.ma.filled(data.astype(float), np.nan) if isinstance(data, np.ma.MaskedArray) else data)
     except ValueError:
         raise InputError("X must have rows of equal length") from None
     if x.ndim != 2 or not x.size:
@@ -71,11 +71,11 @@ def _blocks(x: np.ndarray, center: bool) -> Iterator[tuple[slice, np.ndarray]]:
     width, mapping = max(_BLOCK_CELLS // n, min(4 * n, 2048)), _mapping(x)
     buffer = np.empty_like(x[:, :width], dtype=float)
     for count, start in enumerate(range(0, d, width), 1):
-        columns, block = slice(start, start + width), buffer[:, : d - start]
-        block[...] = x[:, columns]
-        if center:
-            block -= block.mean(0)
-        yield columns, block
+        columns, out = slice(start, start + width), buffer[:, : d - start]
+        block = x[:, columns]
+        if block.dtype != out.dtype:
+            out[...], block = block, out
+        yield columns, np.subtract(block, block.mean(0), out=out) if center else block
         if mapping is not None and count % max(1, _MAPPED_CELLS // buffer.size) == 0:
             mapping.madvise(mmap.MADV_DONTNEED)
 
@@ -126,6 +126,7 @@ def dual_pca(X: Any, center: bool = True, *, components: int | None = None, load
     directions = None
     if loadings:
         directions, weights = np.empty((len(values), x.shape[1])), (vectors / np.sqrt(values)).T
-        for columns, block in _blocks(x, center):
-            directions[:, columns] = weights @ block
+        weights -= center * weights.mean(1, keepdims=True)  # these then centre the data, with no second copy
+        for columns, block in _blocks(x, False):
+            np.matmul(weights, block, out=directions[:, columns])
     return DualPCA(values / rank, vectors * np.sqrt(values), directions, float(gram.trace()) / rank)

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hdlss_jax._checks import brief
 from hdlss_jax.inference.counting import MAX_SPIKES
 from hdlss_jax.inference.reading import Source
 from hdlss_jax.model.scores import MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 
 _CLOSE, _ROUGH = np.radians([30, 60])
+_OUTLIER = 3
 
 
 class Remark1(NamedTuple):
@@ -38,6 +40,7 @@ class Fit:
         chosen: whether the number of spikes was chosen by simulation.
         sigma2, tau2: (m,) the spikes' eigenvalues divided by d, and the mean of the tail's.
         effective_dimension: (Σλ)²/Σλ² over the tail.
+        sample_scales: (n,) the size of each sample's noise against the median; all 1 if they look alike.
         eigenvalues: the sample's, with divisor n − 1.
         noise_reduction, cross_data_matrix: Yata and Aoshima's estimates; the second from a shuffled split.
         angles: (m,) the expected Angle(û_i, u_i), given the data.
@@ -60,6 +63,7 @@ class Fit:
     tau2_interval: np.ndarray
     effective_dimension: float
     effective_dimension_interval: np.ndarray
+    sample_scales: np.ndarray
     eigenvalues: np.ndarray
     noise_reduction: np.ndarray
     cross_data_matrix: np.ndarray
@@ -139,6 +143,10 @@ class Fit:
             notes = ["There is no noise: the spikes hold all the variance."]
         if self.df < 100:
             notes[0] += f" The samples' sizes vary like a multivariate t with {self.df:g} degrees of freedom."
+        if self.sample_scales.max() > _OUTLIER:
+            j, names = int(self.sample_scales.argmax()), self.source and self.source.samples
+            notes[0] += f" Sample {j + 1}{f' ({brief(names[j])})' if names else ''} is an outlier, with"
+            notes[0] += f" {self.sample_scales[j]:.1f} times the usual spread."
         if self.spikes and self.n > 3:
             check = (
                 f"Check: the first components of two random halves agree at {self.observed_agreement:.2f} "
@@ -167,6 +175,6 @@ class Fit:
         derived = {name: getattr(self, name) for name in ("spikes", "corrected_eigenvalues", "df", "verdicts")}
         found = plain(vars(self) | derived) | {"model": repr(self.model), "remark1": plain(self.remark1._asdict())}
         if self.source:
-            found["source"] = vars(self.source) | {"labels": list(self.source.labels)}
-            del found["source"]["variables"]
+            source = {name: value for name, value in vars(self.source).items() if name != "variables"}
+            found["source"] = source | {"labels": list(self.source.labels)}
         return found

@@ -171,7 +171,8 @@ def plan(
         return max(fewest, math.ceil(factor * ideal) + center)
 
     # `factor` is how many of the model's samples are worth one of the theory's.
-    ideal, factor, simulated = _solve(curve, target), 1.0, 0
+    ideal, simulated = _solve(curve, target), 0
+    factor = min(model.scores.kurtosis / 3, 3) if model.scores.scales_observations else 1.0  # E r⁴, for large n
     shape: dict[str, Any] = {"center": center, "components": component + 1}
     for _ in range(2):
         stand_in, n, method, count = _affordable(model, min(reach(factor), MAX_N), size, shape)
@@ -180,8 +181,10 @@ def plan(
         result = simulate(stand_in, n=n, d=size, method=method, replicates=count, seed=seed, progress=False, **shape)
         found = measure((result.subspace_angles if subspace else result.angles)[:, component])
         simulated, replicates, worth = n, count, _solve(curve, found)
-        # Where the theory has the spike lost in the noise, or no error at all, there is no slope to correct.
-        factor = (n - center) / worth if 0 < curve(n - center) < 1.5 and worth < math.inf else 1.0
+        # At the edge of the noise the theory errs in a way that says nothing about a far larger n.
+        telling = 2 * n > reach(factor) or n * spikes[component] ** 2 > 9 * model.tail_sum(size, 2)
+        if telling and 0 < curve(n - center) < 1.5 and worth < math.inf:
+            factor = (n - center) / worth
     n = reach(factor)
     return SampleSize(
         n=n,

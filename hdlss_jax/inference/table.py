@@ -143,7 +143,7 @@ def _id_columns(values: np.ndarray, data: np.ndarray, names: list[str] | None) -
     columns, whole, found = np.flatnonzero(data), _whole(values), []
     stems = [re.sub(r"\d+", "0", name) for name in names or []]
     mostly_whole, long = whole[columns].mean() > 0.5, len(values) >= max(_LONG, len(columns))
-    for place, column in enumerate(columns):
+    for place, column in enumerate(columns.tolist()):
         cells, name = values[:, column], names[column] if names else None
         if name and _SUMMARY_NAME.fullmatch(name):
             found.append(column)

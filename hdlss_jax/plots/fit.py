@@ -1,6 +1,7 @@
 """The figure that goes with `hd.fit`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,14 +19,14 @@ def _bars(
     ax: Axes, x: np.ndarray, y: np.ndarray, intervals: np.ndarray, series: int, label: str, size: int = 5
 ) -> None:
     """Points with intervals, which need not hold them."""
-    style = line_style(series) | {"linestyle": "none"}
+    style: dict[str, Any] = line_style(series) | {"linestyle": "none"}
     ax.vlines(x, *intervals.T, color=style["color"], linewidth=1.2)
     ax.plot(x, y, label=label, markersize=size, **style)
 
 
 def _eigenvalues(ax: Axes, fit: Fit) -> None:
     shown = fit.eigenvalues[: max(20, 2 * fit.spikes)]
-    ax.plot(np.arange(1, len(shown) + 1), shown, label="sample", markersize=3, **line_style(2) | {"linestyle": ":"})
+    ax.plot(np.arange(1, len(shown) + 1), shown, label="sample", markersize=3, linewidth=0.8, **line_style(2))
     if fit.spikes:
         places = np.arange(fit.spikes) + 1.2
         _bars(ax, places, fit.corrected_eigenvalues, fit.sigma2_intervals * fit.d, 0, "population (corrected)")
