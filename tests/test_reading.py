@@ -137,6 +137,7 @@ def test_what_pandas_writes(read, x, header, index):
         (tall(corner="nm", names=[str(400 + i / 2) for i in range(40)]), X),
         (with_column(tall(), 4, "thing", IDS), X),
         (with_column(wide(), 41, "CLASS", "010011"), X),
+        (with_column(wide(), 1, "when", [f"0{i}.02.2024" for i in range(1, 7)]), X),
         (with_column(wide(), 1, "Patient ID", IDS[:6]), X),
     ],
 )
@@ -184,6 +185,14 @@ def test_a_broken_row_is_not_skipped(read, row, ending):
     rows = wide()
     rows[row][5:] = ending
     with pytest.raises(hd.InputError, match=f"line {row + 1}\\b"):
+        read(text(rows))
+
+
+@pytest.mark.parametrize("row", [1, 3, 6])
+def test_a_sample_with_no_values_is_not_skipped(read, row):
+    rows = wide()
+    rows[row][1:] = [""] * 40
+    with pytest.raises(hd.InputError, match=f"line {row + 1}, column 2 .* is empty"):
         read(text(rows))
 
 

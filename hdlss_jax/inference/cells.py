@@ -16,6 +16,7 @@ NUMBER, EMPTY, MISSING, MISTYPED, TEXT = range(5)
 
 _MISSING = re.compile(r"n[./]?[ad]\.?|[-+]?(nan|inf(inity)?)|null|none|missing|<na>|#[a-z/0]+[!?]?|[-–—.?*]+", re.I)
 _NUMERIC = re.compile(r"[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*", re.I)
+_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
 _WORDS = re.compile(r'"[^"]*"(?!\S)|\S+')
 _BLOCK_CELLS = 2**18
 
@@ -80,6 +81,8 @@ def find_decimal(lines: list[str], separator: str) -> tuple[str, bool]:
 def _kind(cell: str) -> int:
     if not cell:
         return EMPTY
+    if _DATE.fullmatch(cell):
+        return TEXT
     return MISSING if _MISSING.fullmatch(cell) else MISTYPED if _NUMERIC.fullmatch(cell) else TEXT
 
 

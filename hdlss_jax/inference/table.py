@@ -70,7 +70,12 @@ def _body(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
             first = found[found > row][0]
 
     def belongs(row: int) -> bool:  # a label may start with #, and a row at either end may have lost most cells
-        return bool(data[row] if comment[row] else filled[row] and not names[row])
+        if comment[row] or filled[row]:
+            return bool(data[row] if comment[row] else not names[row])
+        # With no number at all, only a one-word label in a full row, with no gap before it, tells it from a note.
+        adjacent = grid.numbers[row] == grid.numbers[row - 1] + 1 and grid.sizes[row] == width
+        label = "".join(grid.row(row)[column] for column in np.flatnonzero(~columns)[:1])
+        return bool(adjacent and (grid.kinds[row, columns] == EMPTY).all() and re.fullmatch(r"[\w.-]+", label))
 
     while last + 1 < len(data) and belongs(last + 1) and (grid.kinds[last + 1, columns] != TEXT).all():
         last += 1
