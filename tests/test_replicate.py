@@ -101,3 +101,14 @@ def test_the_public_kernels_serve_a_callers_generator(x64):
     for name in FIELDS:
         assert getattr(found, name).dtype == np.float64
         np.testing.assert_allclose(np.asarray(getattr(found, name))[1], expected[name], rtol=1e-5, atol=1e-6)
+
+
+def test_decompose_has_derivatives_in_a_singular_tail_and_to_second_order():
+    def top(tail):
+        return hd.kernels.decompose(np.ones((2, 1)), tail, components=1).eigenvalues[0]
+
+    with jax.enable_x64(True):
+        v = np.linalg.eigh([[2.0, 1.0], [1.0, 1.0]])[1][:, -1]
+        np.testing.assert_allclose(jax.grad(top)(np.diag([1.0, 0.0])), np.outer(v, v) / 2, rtol=1e-5)
+        curvature = jax.grad(jax.grad(lambda s: top(np.diag([2.0, 1.0]) + s * (1 - np.eye(2)))))(0.0)
+        assert float(curvature) == pytest.approx(0.2 / 5**0.5)

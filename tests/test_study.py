@@ -39,7 +39,7 @@ def test_a_streamed_cell_has_the_values_of_simulate():
 
 def test_each_row_is_streamed_once_for_the_whole_grid():
     plans = [make_plan(M(alpha=a, tail=T.PowerLaw(0.5)), n=6, d=10**e) for a in (0.5, 1) for e in range(3, 8)]
-    assert sum(span.stop - span.start for span in shared_spans(plans)) == 10**7 - 1
+    assert sum(span.stop - span.start for span in shared_spans(plans)[0]) == 10**7 - 1
 
 
 def test_n_may_follow_d_and_smaller_cells_are_padded():
@@ -192,3 +192,30 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     ):
         assert run(f"study --n 5 --d 100 {mistake}".split()) == 2
         assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_a_statistic_is_known_by_what_it_computes_now():
+    weights = np.linspace(0, 2, 5000)
+    statistics = {"x": hd.Statistic(lambda s: (weights * s.angles[0]).mean())}
+    found = []
+    for _ in range(2):
+        found.append(hd.study(M(), n=2, d=100, replicates=2, seed=0, statistics=statistics))
+        weights = 10 * weights
+    np.testing.assert_allclose(found[1].x, 10 * found[0].x)
+    assert found[0].identity != found[1].identity
+    with pytest.raises(hd.InputError, match="not finite"):
+        hd.study(
+            M(),
+            n=2,
+            d=100,
+            seed=0,
+            standard_error={"x": 1},
+            statistics={"x": hd.Statistic(lambda s: (s.angles - 0.5) ** 0.5)},
+        )
+
+
+def test_slices_keep_their_numbering(flat):
+    whole = hd.summarize(flat, "eigenvalues").query("field == 'eigenvalues[1]'").reset_index(drop=True)
+    for part in (flat.isel(component=slice(1, 2)), flat.isel(component=1)):
+        pd.testing.assert_frame_equal(hd.summarize(part, "eigenvalues"), whole)
+    assert hd.rates(flat[["angles", "limit_angles"]]).theory.isna().all()

@@ -69,6 +69,8 @@ def _argument(name: str, value: str) -> Any:
 def _listed_values(path: str) -> Any:
     import numpy as np
 
+    if not Path(path).stat().st_size:
+        raise InputError(f"--tail explicit was given an empty file, {brief(path)}")
     try:
         return np.load(path) if Path(path).suffix.lower() == ".npy" else np.loadtxt(path, encoding="utf-8-sig", ndmin=1)
     except (ValueError, EOFError) as error:

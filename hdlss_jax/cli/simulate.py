@@ -21,6 +21,7 @@ def simulate(
     method: o.Method = "auto",
     center: o.Center = False,
     components: o.Components = None,
+    directions: o.Directions = None,
     tolerance: o.Tolerance = None,
     device: o.Device = None,
     kernel: o.Kernel = "auto",
@@ -37,11 +38,12 @@ def simulate(
         tolerance=tolerance,
         threads=threads,
     )
+    sizes |= o.numbers(directions=directions)
     model = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
     from hdlss_jax.engine import simulate as engine
     from hdlss_jax.engine.plan import make_plan
 
-    shape: dict[str, Any] = {name: sizes[name] for name in ("n", "d", "components") if name in sizes} | {
+    shape: dict[str, Any] = {name: sizes[name] for name in ("n", "d", "components", "directions") if name in sizes} | {
         "method": method,
         "center": center,
     }

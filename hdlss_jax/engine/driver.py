@@ -22,7 +22,7 @@ from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
-from hdlss_jax.engine.streams import Kernel
+from hdlss_jax.engine.streams import Kernel, running_sums
 from hdlss_jax.kernels import bits
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
@@ -46,10 +46,10 @@ class Batch(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """Some cells of a block of replicates, and the block's sum over each span."""
+    """Some cells of a block of replicates, and the block's sums over ranges of spans."""
 
     block: range
-    sums: list[np.ndarray]
+    sums: dict[tuple[int, int], np.ndarray]
     cells: list[int]
 
 
@@ -175,7 +175,7 @@ class Driver:
         block, sums, indices = work
         cells = []
         for mix, group in itertools.groupby(indices, self._schedule.mixes.__getitem__):
-            gram = functools.reduce(np.add, (scale * sums[span] for span, scale in mix)) if mix else None
+            gram = functools.reduce(np.add, (scale * sums[first, last] for first, last, scale in mix)) if mix else None
             for index in group:
                 size, parts = self._schedule.sizes[index], []
                 for at in range(0, len(block), size):
@@ -213,7 +213,8 @@ class Driver:
             for task, gram in done:
                 sums[task.span][task.part.start - block.start :][: len(gram)] += gram
                 advance(task.cost / self.cost)
-            yield [_Work(block, sums, indices) for indices in schedule.groups]
+            totals = running_sums(schedule.mixes, sums)
+            yield [_Work(block, totals, indices) for indices in schedule.groups]
 
     def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""

@@ -3,7 +3,6 @@
 Arguments and results have replicates on the first axis; within, they are on the last.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax._checks import InputError, brief
-from hdlss_jax.engine.fields import FIELDS, Sample, Statistic
+from hdlss_jax.engine.evaluation import evaluate
+from hdlss_jax.engine.fields import FIELDS, Sample
 from hdlss_jax.engine.plan import Constants, Layout
 from hdlss_jax.kernels import dual, reduction
 from hdlss_jax.kernels.angles import measure
-from hdlss_jax.kernels.components import components, spherical_components, svd_components
+from hdlss_jax.kernels.components import components, spherical_components
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
 from hdlss_jax.kernels.svd import each
@@ -89,39 +88,10 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.triangle(parts.rows))
-    fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (components, svd_components))
-    # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
-    found = lax.platform_dependent(parts, cpu=sure, default=fast) if layout.light else fast(parts)
+    found = components(parts, k, m, vectors, layout.light)
     return (
         found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
     )
-
-
-def _evaluate(name: str, function: Any, sample: Sample) -> Array:
-    value = function(sample) if callable(function) else function
-    try:
-        return jnp.asarray(value, jnp.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"statistics[{name!r}] must give a number or an array, not {brief(value)}") from None
-
-
-def _statistics(statistics: dict[str, Statistic], sample: Sample) -> dict[str, Any]:
-    values = {name: _evaluate(name, s.fn, sample) for name, s in statistics.items()}
-    truths = {name: _evaluate(name, s.truth, sample) for name, s in statistics.items() if s.truth is not None}
-    for name, statistic in statistics.items():
-        shape = values[name].shape
-        if statistic.interval and shape[-1:] != (2,):
-            raise InputError(
-                f"statistics[{name!r}] is an interval, so its last axis must be (lower, upper), not {shape}"
-            )
-        shape = shape[: len(shape) - statistic.interval]
-        if name in truths:
-            if truths[name].shape not in ((), shape):
-                raise InputError(
-                    f"statistics[{name!r}] has shape {shape}, but its truth has shape {truths[name].shape}"
-                )
-            truths[name] = jnp.broadcast_to(truths[name], shape)
-    return {STATISTICS: values, TRUTH: truths}
 
 
 def compute_fields(
@@ -163,10 +133,10 @@ def compute_fields(
             "population_eigenvalues": leading,
         }
         tail_sum = numbers.tail_factor * constants.tail_sum
-        return _statistics(
-            dict(layout.statistics),
-            Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum),
-        )
+        sample = Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum)
+        found = {named.name: evaluate(named.name, named.statistic, sample) for named in layout.statistics}
+        truths = {name: truth for name, (_, truth) in found.items() if truth is not None}
+        return {STATISTICS: {name: value for name, (value, _) in found.items()}, TRUTH: truths}
 
     spread = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), (numbers, spikes.T))
     return result | each(one, fields, *spread)

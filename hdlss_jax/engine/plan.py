@@ -8,6 +8,7 @@ import numpy as np
 
 from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, InputError, brief, choice, integer, real
 from hdlss_jax.engine.binning import Block, bin_rows
+from hdlss_jax.engine.evaluation import Named, Statistics
 from hdlss_jax.engine.fields import FIELDS, KEEP, Statistic
 from hdlss_jax.kernels.bits import CHUNK
 from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
@@ -33,7 +34,7 @@ class Layout:
     law: ScoreLaw
     spike_law: ScoreLaw
     keep: tuple[str, ...]
-    statistics: tuple[tuple[str, Statistic], ...]
+    statistics: tuple[Named, ...]
     light: bool  # whether decomposing is so small a part of the work that only its compile time matters
 
     @property
@@ -109,14 +110,17 @@ def _keep(keep: Any) -> tuple[str, ...]:
     return tuple(name for name in KEEP if name in chosen)
 
 
-def _statistics(statistics: Any) -> tuple[tuple[str, Statistic], ...]:
+def check_statistics(statistics: Any) -> Statistics:
+    """The statistics of one call."""
+    if isinstance(statistics, Statistics):
+        return statistics
     statistics = {} if statistics is None else statistics
     if not isinstance(statistics, Mapping) or not all(isinstance(s, Statistic) for s in statistics.values()):
         raise InputError(f"statistics must map names to hd.Statistic(fn), not {brief(statistics)}")
     for name in statistics:
         if not isinstance(name, str) or not name or name in FIELDS + KEEP:
             raise InputError(f"statistics need names that are text and are not those of fields; got {brief(name)}")
-    return tuple(statistics.items())
+    return Statistics(statistics)
 
 
 def _positive(model: SpikedModel, spectrum: Spectrum, n: int) -> int:
@@ -153,13 +157,15 @@ def make_plan(
     m, n, d = check_model(model).m, model.check_n(n, center), model.check_d(d)
     spectrum = model.spectrum(d)
     method = _method(model, spectrum, d, method)
-    keep, statistics = _keep(keep), _statistics(statistics)
+    keep, statistics = _keep(keep), check_statistics(statistics)
     tolerance = real("tolerance", tolerance, 1e-8)
     rank = n - bool(center)
     k = max(1, min(rank, _positive(model, spectrum, n))) if components is None else integer("components", components)
     if k > rank:
         raise InputError(f"components={k} is more than the {rank} that n={n}{' and centring' * bool(center)} allow")
     q = m if directions is None else integer("directions", directions, m, min(d, 2 * MAX_N))
+
+    named = statistics.named(n, m, k, q, bool(center))
 
     rest = spectrum.within(q)
     plain = isinstance(model.scores, Gaussian) and not keep and not statistics and q <= rank
@@ -182,7 +188,7 @@ def make_plan(
     long = streamed.rows > max(DOUBLE_ROWS, 1500 * n) * (10 if counted else 1)
     steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
     return Plan(
-        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, statistics, long),
+        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, named, long),
         d=d,
         method=method,
         shape=spectrum.shape,

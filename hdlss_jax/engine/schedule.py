@@ -36,7 +36,7 @@ class Schedule:
 
     def __init__(self, plans: Sequence[Plan], device: Any, threads: int, batch_size: Any) -> None:
         wide = device.platform != "cpu"
-        self.spans, self._budget = shared_spans(plans), sizes.task_cost(wide)
+        (self.spans, self.mixes), self._budget = shared_spans(plans), sizes.task_cost(wide)
         self.finish_costs = [sizes.replicate_cost(p.layout, int(np.sum(p.constants.block_dfs > 0))) for p in plans]
         streaming = sum((span.stop - span.start) * sizes.row_cost(span.plan.layout) for span in self.spans)
         self.cost = streaming + sum(self.finish_costs)
@@ -67,11 +67,7 @@ class Schedule:
         self.sizes = [min(size, self.batch) for size in self.sizes]
         self.slow = self._block * self.cost > 2 * _TASKS_A_BLOCK * self._budget * threads
 
-        # Each plan's tail is a mix of spans. Plans with one mix are finished together, so that it is made once.
-        self.mixes = [
-            tuple((number, span.scales[index]) for number, span in enumerate(self.spans) if index in span.scales)
-            for index in range(len(plans))
-        ]
+        # Plans with one mix of spans are finished together, so that it is made once.
         self.groups: list[list[int]] = [[]]
         spent = 0.0
         for index in sorted(range(len(plans)), key=self.mixes.__getitem__):

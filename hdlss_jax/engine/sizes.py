@@ -74,7 +74,7 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
         return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
         return max(
-            min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**13 / n)
+            min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**14 / n)
         )  # for the QR solver
     entries = n * (k + 2 * layout.q + (n if dense else 0))
     batch = min(_power_of_two(2**17 / entries), 2048)

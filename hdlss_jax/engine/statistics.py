@@ -6,9 +6,6 @@ They estimate the first min(m, components) spikes, with the divisor n − 1 when
 ['nr_angles', 'nr_eigenvalues', 'pca_eigenvalues']
 """
 
-import functools
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -51,38 +48,28 @@ def _split(s: Sample) -> tuple[Array, Array]:
     return values[: _count(s)], jnp.sum((outside @ _spike_rows(s)) ** 2) + jnp.sum(outside * s.tail_gram)
 
 
-@functools.cache  # the same functions each time, so that a second call compiles nothing
-def _pca() -> Statistic:
-    return Statistic(lambda s: s.eigenvalues[: _count(s)] * (s.n / (s.n - s.center)), _spikes)
-
-
 def pca() -> dict[str, Statistic]:
     """`pca_eigenvalues`: the sample eigenvalues, as estimates of the spikes."""
-    return {"pca_eigenvalues": _pca()}
+    return {"pca_eigenvalues": Statistic(lambda s: s.eigenvalues[: _count(s)] * (s.n / (s.n - s.center)), _spikes)}
 
 
 def _reduced(s: Sample) -> Array:
     rank = _rank(s, _count(s) + 1, "noise reduction")
-    return estimators.reduce_noise(*_split(s), rank) * (s.d / rank)
-
-
-def _own_angles(s: Sample) -> Array:
-    return s.angles[: _count(s)]
+    return estimators.noise_reduction(*_split(s), rank) * (s.d / rank)
 
 
 def noise_reduction() -> dict[str, Statistic]:
     """`nr_eigenvalues` and `nr_angles`. The method rescales PCA's directions, so its angles are PCA's."""
-    return {"nr_eigenvalues": Statistic(_reduced, _spikes), "nr_angles": Statistic(_own_angles, 0.0)}
+    return {
+        "nr_eigenvalues": Statistic(_reduced, _spikes),
+        "nr_angles": Statistic(lambda s: s.angles[: _count(s)], 0.0),
+    }
 
 
 def _crossed(s: Sample) -> tuple[Array, Array]:
     _rank(s, 2 * _count(s) + s.center, "the cross data matrix")
     values, weights = estimators.cross_data_matrix(s.dual, s.center)
     return values[: _count(s)], weights[:, : _count(s)]
-
-
-def _crossed_values(s: Sample) -> Array:
-    return _crossed(s)[0] * s.d
 
 
 def _crossed_angles(s: Sample) -> Array:
@@ -95,12 +82,15 @@ def _crossed_angles(s: Sample) -> Array:
 
 def cross_data_matrix() -> dict[str, Statistic]:
     """`cdm_eigenvalues`, and `cdm_angles` between its directions and the population's."""
-    return {"cdm_eigenvalues": Statistic(_crossed_values, _spikes), "cdm_angles": Statistic(_crossed_angles, 0.0)}
+    return {
+        "cdm_eigenvalues": Statistic(lambda s: _crossed(s)[0] * s.d, _spikes),
+        "cdm_angles": Statistic(_crossed_angles, 0.0),
+    }
 
 
 def _tau2(s: Sample) -> Array:
     values, rest = _split(s)
-    return estimators.noise_level(0 * values, rest, _rank(s, len(values) + 1, "Remark 1"))
+    return estimators.noise_level(values, rest, _rank(s, len(values) + 1, "Remark 1"))
 
 
 def _sigma2(s: Sample) -> Array:
@@ -115,15 +105,15 @@ def _true_sigma2(s: Sample) -> Array:
     return _spikes(s) / s.d
 
 
-@functools.cache
-def _interval(level: float) -> Any:
-    return lambda s: estimators.spike_interval(_sigma2(s), s.n - s.center, level)
-
-
 def remark_one(level: float = 0.95) -> dict[str, Statistic]:
     """Remark 1's `sigma2_hat`, `tau2_hat` and `sigma2_interval`. The truth for σ² is λ/d, as at α = 1."""
+    level = real("level", level, 0, 1, strict=True)
+
+    def interval(s: Sample) -> Array:
+        return estimators.spike_interval(_sigma2(s), s.n - s.center, level)
+
     return {
         "sigma2_hat": Statistic(_sigma2, _true_sigma2),
         "tau2_hat": Statistic(_tau2, _true_tau2),
-        "sigma2_interval": Statistic(_interval(real("level", level, 0, 1, strict=True)), _true_sigma2, interval=True),
+        "sigma2_interval": Statistic(interval, _true_sigma2, interval=True),
     }

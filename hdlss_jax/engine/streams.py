@@ -1,11 +1,12 @@
 """The streamed part of one or more plans. Rows that several plans need are summed once."""
 
-import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan
@@ -42,32 +43,48 @@ def sum_rows(kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, 
     return lax.cond(double, in_type(jnp.float64), in_type(jnp.float32)) if kernel.mixed else in_type(jnp.float64)()
 
 
-@dataclasses.dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Rows of one stream that each plan needs wholly or not at all."""
 
     plan: Plan  # the plan that goes furthest along this stream
     start: int
     stop: int
     double: bool
-    scales: dict[int, float]  # by the position of each plan that needs the rows
 
 
-def shared_spans(plans: Sequence[Plan]) -> list[Span]:
-    """The plans' pieces, cut wherever one of them starts or stops."""
+Mix = tuple[tuple[int, int, float], ...]  # a tail as a sum of scale × (spans first ≤ number < last)
+
+
+def shared_spans(plans: Sequence[Plan]) -> tuple[list[Span], list[Mix]]:
+    """The plans' pieces, cut wherever one of them starts or stops; and each plan's mix of those."""
     streams: dict[Any, list[int]] = {}
     for index, plan in enumerate(plans):
         if plan.pieces:
             streams.setdefault((plan.layout.law, plan.layout.n, plan.shape), []).append(index)
-    spans = []
+    spans: list[Span] = []
+    mixes: list[Mix] = [()] * len(plans)
     for members in streams.values():
-        pieces = [(index, piece) for index in members for piece in plans[index].pieces]
-        furthest = plans[max(pieces, key=lambda entry: entry[1].stop)[0]]
-        for start, stop in itertools.pairwise(sorted({edge for _, piece in pieces for edge in piece[:2]})):
-            users = {index: piece for index, piece in pieces if piece.start <= start < piece.stop}
-            if users:
-                double = any(piece.double for piece in users.values())
-                spans.append(
-                    Span(furthest, start, stop, double, {index: piece.scale for index, piece in users.items()})
-                )
-    return spans
+        furthest = max((plans[index] for index in members), key=lambda plan: max(p.stop for p in plan.pieces))
+        pieces = {piece for index in members for piece in plans[index].pieces}
+        edges = sorted({edge for piece in pieces for edge in piece[:2]})
+        position = {edge: at for at, edge in enumerate(edges)}
+        used, double = np.zeros((2, len(edges)), bool)
+        for piece in pieces:
+            used[position[piece.start] : position[piece.stop]] = True
+            double[position[piece.start] : position[piece.stop]] |= piece.double
+        number = dict(zip(edges, (len(spans) + np.cumsum(used) - used).tolist(), strict=True))
+        for index in members:
+            mixes[index] = tuple((number[p.start], number[p.stop], p.scale) for p in plans[index].pieces)
+        spans += [Span(furthest, edges[at], edges[at + 1], bool(double[at])) for at in np.flatnonzero(used)]
+    return spans, mixes
+
+
+def running_sums(mixes: Sequence[Mix], sums: Sequence[np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
+    """The sum over each (first, last) in the mixes. A longer one goes on from a shorter one with the same start."""
+    totals = {}
+    for first, ranges in itertools.groupby(sorted({part[:2] for mix in mixes for part in mix}), lambda ends: ends[0]):
+        total, done = sums[first], first + 1
+        for _, last in ranges:
+            total, done = functools.reduce(np.add, sums[done:last], total), last
+            totals[first, last] = total
+    return totals

@@ -3,9 +3,9 @@
 from hdlss_jax.estimators.formulas import (
     cross_data_matrix,
     noise_level,
-    noise_reduction, reduce_noise,
+    noise_reduction,
     spike_interval,
     spike_sizes,
 )
 
-__all__ = ["cross_data_matrix", "noise_level", "noise_reduction", "reduce_noise", "spike_interval", "spike_sizes"]
+__all__ = ["cross_data_matrix", "noise_level", "noise_reduction", "spike_interval", "spike_sizes"]

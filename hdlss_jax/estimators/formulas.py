@@ -1,7 +1,7 @@
 """Estimators of spikes as pure functions of a dual. They take NumPy or JAX arrays.
 
 `rank` is n, or n − 1 for centred data. `values` are the leading eigenvalues of the dual, and
-`trace` is the sum of all of them, on the same scale.
+`rest` is the sum of the others, on the same scale.
 """
 
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 
-def noise_level(values: Any, trace: Any, rank: int) -> Any:
+def noise_level(values: Any, rest: Any, rank: int) -> Any:
     """The mean of the eigenvalues that follow `values`. For ℓ = nλ̂/d this is Remark 1's τ̂²."""
-    return (trace - values.sum()) / (rank - len(values))
+    return rest / (rank - len(values))
 
 
 def spike_sizes(values: Any, noise: Any, rank: int) -> Any:
@@ -26,13 +26,8 @@ def spike_interval(sizes: Any, rank: int, level: float) -> Any:
     return sizes[..., None] * (rank / special.chdtri(rank, np.array([1 - level, 1 + level]) / 2))
 
 
-def noise_reduction(values: Any, trace: Any, rank: int) -> Any:
+def noise_reduction(values: Any, rest: Any, rank: int) -> Any:
     """Yata and Aoshima's estimates: each eigenvalue less the mean of those below it. Up to rank − 1 of them."""
-    return reduce_noise(values, trace - values.sum(), rank)
-
-
-def reduce_noise(values: Any, rest: Any, rank: int) -> Any:
-    """The same from the sum of the other eigenvalues, which a trace loses under a very large spike."""
     below = rest + np.triu(np.ones((len(values),) * 2), 1) @ values
     return values - below / (rank - np.arange(1, len(values) + 1))
 

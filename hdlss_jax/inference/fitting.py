@@ -32,7 +32,7 @@ def _tail(found: Split, d: int) -> Tail:
 def _remark1(values: np.ndarray, vectors: np.ndarray, trace: float, d: int, level: float) -> Remark1:
     """Remark 1 for centred data, from the leading eigenpairs of their dual."""
     rank, ell = len(vectors) - 1, values / d
-    tau2 = max(float(estimators.noise_level(ell, trace / d, rank)), 0.0)
+    tau2 = max(float(estimators.noise_level(ell, trace / d - ell.sum(), rank)), 0.0)
     sigma2 = estimators.spike_sizes(ell, tau2, rank)
     # The standardised scores tend to the eigenvector times a χ variable, the same one that σ̂²/σ² holds.
     lengths = np.sqrt(rank / estimators.spike_interval(np.ones(()), rank, level))
@@ -116,7 +116,7 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         effective_dimension_interval=interval(draws.dimension),
         sample_scales=found.scales / np.median(found.scales),
         eigenvalues=values * unit / (n - 1),
-        noise_reduction=estimators.noise_reduction(kept, 1.0, n - 1) * unit / (n - 1),
+        noise_reduction=estimators.noise_reduction(kept, 1 - kept.sum(), n - 1) * unit / (n - 1),
         cross_data_matrix=estimators.cross_data_matrix(shuffled)[0] if n > 3 else np.empty(0),
         angles=angles[:, 0].mean(0),
         angle_intervals=interval(angles[:, 1]),

@@ -15,7 +15,7 @@ from jax import Array, lax
 from hdlss_jax.kernels import reduction
 from hdlss_jax.kernels.banded_dual import banded_components
 from hdlss_jax.kernels.dual import Components, Dual
-from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, svd, total
+from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, smooth_root, svd, total
 
 
 def _null(rows: Array, left: Array, values: Array) -> Array:
@@ -23,10 +23,9 @@ def _null(rows: Array, left: Array, values: Array) -> Array:
     return values <= 8 * EPS * rows.shape[1] * total(jnp.abs(left) * norm(rows, 1), 1)
 
 
-def svd_components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
-    """The same as `components`, by the slow and sure way alone."""
+def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) -> Components:
     p = len(dual.rows)
-    tail = gram_root(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
+    tail = factor(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
     stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
     left, values, right = (x[:k] for x in svd(stack))
     # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
@@ -43,16 +42,11 @@ def svd_components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
     )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
-def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
-    """The leading k ≥ m components of the dual, where the first m rows are the spikes."""
-    if len(dual.rows) > dual.n:
-        return svd_components(dual, k, m, vectors)
-
+def _banded_or_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
     def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
         found, trusted = state
         index = jnp.argmin(trusted)
-        one = svd_components(dual.take(index, 1), k, m, vectors)
+        one = _by_svd(dual.take(index, 1), k, m, vectors)
         found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
         return found, trusted.at[index].set(True)
 
@@ -60,13 +54,26 @@ def components(dual: Dual, k: int, m: int, vectors: bool) -> Components:
     if dual.spare is not None:
         trusted |= dual.spare
     if len(trusted) == 1:  # XLA would hoist the SVD out of the loop, and always run it
-        return lax.cond(trusted[0], lambda: found, lambda: svd_components(dual, k, m, vectors))
+        return lax.cond(trusted[0], lambda: found, lambda: _by_svd(dual, k, m, vectors))
     return lax.while_loop(lambda state: ~state[1].all(), repair, (found, trusted))[0]
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))
+def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Components:
+    """The leading k ≥ m components of the dual, where the first m rows are the spikes.
+
+    `light` is for when the time to compile matters more than the time to solve.
+    """
+    fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (_banded_or_svd, _by_svd))
+    if len(dual.rows) > dual.n:
+        return sure(dual)
+    # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
+    return lax.platform_dependent(dual, cpu=sure, default=fast) if light else fast(dual)
+
+
 @components.defjvp
-def _components_jvp(k: int, m: int, vectors: bool, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda dual: svd_components(dual, k, m, vectors), primals, tangents)
+def _components_jvp(k: int, m: int, vectors: bool, light: bool, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors, smooth_root), primals, tangents)
 
 
 def spherical_components(rows: Array, level: Array, k: int) -> Components:

@@ -117,6 +117,9 @@ def _batch(leaves: Sequence[Any], axes: Sequence[Any], call: Any) -> tuple[list[
     size = next(leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
     fronted = [batching.bdim_at_front(leaf, axis, size) for leaf, axis in zip(leaves, axes, strict=True)]
     inner = fronted[0].shape[1]
+    if not size:
+        results = _shapes(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in fronted), call=call)
+        return [jnp.zeros((0, *x.shape), x.dtype) for x in results], [0] * len(results)
     results = _SEALED.bind(*(x.reshape(size * inner, *x.shape[2:]) for x in fronted), call=call)
     return [x.reshape(size, inner, *x.shape[1:]) for x in results], [0] * len(results)
 

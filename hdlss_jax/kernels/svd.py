@@ -158,7 +158,6 @@ def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Fa
     return (left, values, right), slopes
 
 
-@jax.custom_jvp
 def gram_root(gram: Array) -> Array:
     """Rows F, of shape (n, n, R), with F′F = gram (R, n, n). The matrix may be singular."""
     values, vectors = each(jnp.linalg.eigh, gram)
@@ -166,8 +165,12 @@ def gram_root(gram: Array) -> Array:
     return (vectors * jnp.sqrt(values)[:, None]).transpose(2, 1, 0)
 
 
-@gram_root.defjvp
-def _gram_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Any dF with F′dF + dF′F = dT serves, and this one needs no gaps between the eigenvalues."""
-    rows = gram_root(*primals)
-    return rows, jnp.einsum("inr,rnk->ikr", rows * divide(0.5, total(rows * rows, 1))[:, None], tangents[0])
+def smooth_root(gram: Array) -> Array:
+    """`gram_root` for derivatives. A singular matrix has no differentiable root, so it gets a slight ridge."""
+
+    def one(matrix: Array) -> Array:
+        values = jnp.linalg.eigvalsh(lax.stop_gradient(matrix))
+        ridge = 1e-13 * values[-1] - 2 * jnp.minimum(values[0], 0) + 1e-100
+        return jnp.linalg.cholesky(matrix + ridge * np.eye(len(matrix)))
+
+    return each(one, gram).T

@@ -18,6 +18,7 @@ from jax import Array
 from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
 from hdlss_jax.kernels import bits, variates
 from hdlss_jax.kernels.bits import U32, Lanes
+from hdlss_jax.kernels.fingerprint import fingerprint
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.kernels.rows import WHOLE
 from hdlss_jax.kernels.variates import F32
@@ -235,11 +236,13 @@ class Custom(ScoreLaw):
     9
     """
 
-    fn: Callable[[Array], Any]
+    fn: Callable[[Array], Any] = dataclasses.field(compare=False, repr=False)
+    digest: str = dataclasses.field(init=False)  # laws that compute the same are equal
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise InputError(f"fn must be a function of uniforms, not {brief(self.fn)}")
+        object.__setattr__(self, "digest", fingerprint("fn", self.fn, jax.ShapeDtypeStruct((2,), np.float64)))
         mean, square, _ = self._moments
         if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):
             raise InputError(f"fn must give mean 0 and variance 1, not {mean:.3g} and {square - mean**2:.3g}")
@@ -250,10 +253,7 @@ class Custom(ScoreLaw):
         edges = np.sin(np.linspace(0, np.pi / 2, 2**16 + 1)) ** 2
         u = (edges[1:] + edges[:-1]) / 2
         with double_precision(), jax.ensure_compile_time_eval():
-            try:
-                z = np.asarray(jax.jit(lambda u: self.fn(u))(u), float)
-            except jax.errors.JAXTypeError as error:
-                raise InputError("fn must be written with jax.numpy, so that it can be compiled") from error
+            z = np.asarray(jax.jit(lambda u: self.fn(u))(u), float)
         if z.shape != u.shape:
             raise InputError(f"fn must work element by element, but it turned shape {u.shape} into {z.shape}")
         return tuple(float(np.diff(edges) @ z**power) for power in (1, 2, 4))

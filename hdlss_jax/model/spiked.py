@@ -141,9 +141,12 @@ class SpikedModel:
 
 
 def check_model(model: Any) -> SpikedModel:
-    """`model`, if it is one."""
+    """`model`, if it is a valid one. One that JAX rebuilt from its leaves has not been checked."""
     if not isinstance(model, SpikedModel):
         raise InputError(f"model must be a SpikedModel, not {brief(model)}")
+    if any(np.ndim(leaf) for leaf in jax.tree.leaves(model)):
+        raise InputError("model holds a batch of models; use jax.vmap over hd.replicate")
+    dataclasses.replace(model)
     return model
 
 

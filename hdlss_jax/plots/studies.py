@@ -52,7 +52,12 @@ def convergence(
             ax.plot(d, abs(value[-1]) * (d / d[-1]) ** slope, color="0.55", linewidth=0.8, label=guide, zorder=1)
             guide = "_nolegend_"
     relative = " (relative)" * (measure in ("error", "bias") and slopes.is_relative(found[0]))
-    ax.set(xscale="log", yscale="log", xlabel="d", ylabel=plain(f"{_MEASURES[measure]} of {found[0].entry}{relative}"))
+    ax.set(
+        xscale="log",
+        yscale="log" if any(np.any(curve[measure]) for curve in curves) else "linear",
+        xlabel="d",
+        ylabel=plain(f"{_MEASURES[measure]} of {found[0].entry}{relative}"),
+    )
     ax.legend(fontsize="small", frameon=False)
     return ax
 

@@ -1,7 +1,7 @@
 """A study's dataset as series: one entry of one variable, in one cell or along d."""
 
 import dataclasses
-import math
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,7 +11,7 @@ import xarray as xr
 from hdlss_jax._checks import InputError, brief, choice
 from hdlss_jax.engine.fields import entry_name, leading_entries
 from hdlss_jax.studies.grid import AXES
-from hdlss_jax.studies.schema import REPLICATE
+from hdlss_jax.studies.schema import FIELD_AXES, REPLICATE
 
 _AT_ONCE = 2**28  # bytes; a larger variable is read one cell at a time
 
@@ -40,7 +40,11 @@ def _chosen(ds: xr.Dataset, fields: Any) -> dict[str, int | None]:
     if fields is not None:
         names = fields if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
         return {choice("fields", name, known): None for name in names}
-    leading = {name: count for name, count in leading_entries(ds.sizes.get("spike", 1)).items() if name in known}
+    leading = {
+        name: count
+        for name, count in leading_entries(int(ds["spike"].max()) + 1 if "spike" in ds.coords else 1).items()
+        if name in known
+    }
     return leading | {name: None for name in known if roles[name] != "field"}
 
 
@@ -56,15 +60,23 @@ def series(ds: Any, fields: Any = None, along: str | None = None) -> Iterator[Se
     for name, count in _chosen(ds, fields).items():
         role = ds[name].attrs["role"]
         pair = [ds[key].variable for key in (name, f"{'limit' if role == 'field' else 'truth'}_{name}") if key in ds]
-        axes = [dim for dim in pair[0].dims if dim not in (REPLICATE, along, "bound", *dims)]
-        if axes:
-            pair = [variable.isel({axes[0]: slice(count)}) for variable in pair]
+        # Each axis's numbers, which a slice of the dataset keeps. One that was selected away has just one.
+        own = FIELD_AXES.get(name) or [dim for dim in pair[0].dims if dim not in (REPLICATE, along, "bound", *dims)]
+        numbers = {
+            dim: np.atleast_1d(ds[dim].values).tolist() if dim in ds.coords or dim in ds.dims else [0] for dim in own
+        }
+        if own and count:
+            wanted = [at for at, number in enumerate(numbers[own[0]]) if number < count]
+            numbers[own[0]] = [numbers[own[0]][at] for at in wanted]
+            pair = [variable.isel({own[0]: wanted}, missing_dims="ignore") for variable in pair]
         pair = [variable.compute() if variable.nbytes < _AT_ONCE else variable for variable in pair]
+        axes = [dim for dim in own if dim in pair[0].dims]
         for position in np.ndindex(*(ds.sizes[dim] for dim in dims)):
             cell = dict(zip(dims, position, strict=True))
             labels = {key: values[cell[dim]] for key, (dim, values) in columns.items()}
             arrays = [variable.isel(cell).transpose(*axes, REPLICATE, ...).values for variable in pair]
-            for index in np.ndindex(arrays[0].shape[: len(axes)]):
-                values, *target = (np.ascontiguousarray(array[index]) for array in arrays)
-                if not (role == "field" and math.isnan(values.sum())):  # padding, where a cell has fewer entries
+            places = np.ndindex(arrays[0].shape[: len(axes)])
+            for index, place in zip(itertools.product(*numbers.values()), places, strict=False):
+                values, *target = (np.ascontiguousarray(array[place]) for array in arrays)
+                if not np.isnan(values).all(0).any():  # or it is padding, where a cell has fewer entries
                     yield Series(cell, labels, name, index, role, values, target[0] if target else None)

@@ -1,18 +1,14 @@
 """The cells of a study, and the labels of its dimensions."""
 
 import dataclasses
-import hashlib
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.model.scores import Custom
 from hdlss_jax.model.spiked import SpikedModel, check_model
 
 MODEL_AXES = ("tail", "scores", "spike_scores", "sigma2", "tau2", "alpha")
@@ -46,8 +42,8 @@ def spaced(name: str, text: str) -> list[float]:
         first, last, count = map(float, text.split(":"))
     except ValueError:
         raise InputError(f"{name} must be numbers or a range first:last:count, not {brief(text)}") from None
-    low = -math.inf if name == "alpha" else 0
-    first, last = (real(f"each end of the range of {name}", end, low, strict=True) for end in (first, last))
+    low = -1e300 if name == "alpha" else 0
+    first, last = (real(f"each end of the range of {name}", end, low, 1e300, strict=True) for end in (first, last))
     values = (np.linspace if name == "alpha" else np.geomspace)(
         first, last, integer(f"{name}'s count", count, 1, MAX_CELLS)
     )
@@ -89,17 +85,8 @@ def make_grid(model: SpikedModel, n: Any, d: Any, **changes: Any) -> Grid:
     return Grid({name: len(levels) for name, levels in axes.items()}, points)
 
 
-def fingerprint(function: Callable[..., Any], *arguments: Any) -> str:
-    """A digest of what a JAX function computes, with the constants that it closes over."""
-    with double_precision():
-        text = jax.jit(lambda *x: function(*x)).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
 def describe(value: Any) -> str:
     """Text that tells one of a model's parts from any other, and is the same in every process."""
-    if isinstance(value, Custom):
-        return f"Custom({fingerprint(value.fn, np.full(2, 0.5))})"
     return ",".join(f"{x!r}".removesuffix(".0") for x in value) if isinstance(value, tuple) else repr(value)
 
 

@@ -16,7 +16,7 @@ from hdlss_jax.engine.driver import Cell, Driver
 from hdlss_jax.engine.fields import Statistic
 from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.pipeline import parameters
-from hdlss_jax.engine.plan import TOLERANCE, make_plan
+from hdlss_jax.engine.plan import TOLERANCE, check_statistics, make_plan
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
 from hdlss_jax.model.spiked import SpikedModel
@@ -40,9 +40,14 @@ def _targets(standard_error: Any, schema: Schema) -> dict[str, float]:
 def _next_count(ds: xr.Dataset, targets: dict[str, float]) -> int:
     """How many replicates the targets seem to need; the same number if they are met."""
     count = ds.sizes["replicate"]
+    excess = 0.0
     with ds:
-        found = {name: errors.mean(ds[name].values)[1] for name in targets}
-    excess = max(np.max(error / targets[name], initial=0, where=np.isfinite(error)) for name, error in found.items())
+        for name, target in targets.items():
+            values = ds[name].values
+            values = values[:, ~np.isnan(values).all(0)]  # without the padding
+            if not values.size or not np.isfinite(values).all():
+                raise InputError(f"standard_error cannot be met: {name} is not finite in some replicates")
+            excess = max(excess, errors.mean(values)[1].max() / target if count > 1 else math.inf)
     return count if excess <= 1 else math.ceil(count * min(1.1 * min(excess, 4) ** 2, 16))
 
 
@@ -71,6 +76,7 @@ def study(
     device: Any = None,
     kernel: str = "auto",
     threads: int | None = None,
+    batch_size: int | None = None,
     distributed: bool = False,
     progress: bool | None = None,
 ) -> Any:
@@ -97,6 +103,7 @@ def study(
     """
     changes = {"alpha": alpha, "sigma2": sigma2, "tau2": tau2, "tail": tail, "scores": scores}
     grid = make_grid(model, n, d, spike_scores=spike_scores, **changes)
+    statistics = check_statistics(statistics)
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
     options = {"method": method, "center": center, "components": components, "directions": directions, "keep": keep}
     plans = [
@@ -113,7 +120,7 @@ def study(
 
     cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
     cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    driver = Driver(cells, check_seed(seed), device=device, kernel=kernel, threads=threads)
+    driver = Driver(cells, check_seed(seed), device=device, kernel=kernel, threads=threads, batch_size=batch_size)
     schema = make_schema(grid, plans, driver, float(tolerance))
     targets = {} if standard_error is None else _targets(standard_error, schema)
     advice = binning_advice(grid.points[-1].model, plans[-1])

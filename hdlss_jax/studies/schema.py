@@ -2,26 +2,26 @@
 
 import json
 import math
+import re
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import MAX_D, InputError, brief
 from hdlss_jax.engine.driver import Driver
-from hdlss_jax.engine.fields import Sample, Statistic
+from hdlss_jax.engine.fields import Statistic
 from hdlss_jax.engine.pipeline import STATISTICS, TRUTH
-from hdlss_jax.engine.plan import Layout, Plan
+from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
 from hdlss_jax.kernels.bits import STREAM_VERSION
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Explicit
-from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe, fingerprint
+from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
 REPLICATE, COMPLETED = "replicate", "completed"
-_FIELD_AXES = {
+FIELD_AXES = {
     "eigenvalues": ("component",),
     "inner_products": ("component", "direction"),
     "angles": ("pair",),
@@ -64,13 +64,13 @@ class Schema(NamedTuple):
 
 
 def _named(fields: dict[str, Any], limit: dict[str, Any]) -> dict[str, Any]:
-    named = {_RENAMED.get(name, name): fields[name] for name in _FIELD_AXES if name in fields}
-    named |= {f"limit_{_RENAMED.get(name, name)}": limit[name] for name in _FIELD_AXES if name in limit}
+    named = {_RENAMED.get(name, name): fields[name] for name in FIELD_AXES if name in fields}
+    named |= {f"limit_{_RENAMED.get(name, name)}": limit[name] for name in FIELD_AXES if name in limit}
     return named | fields.get(STATISTICS, {}) | {f"truth_{name}": x for name, x in fields.get(TRUTH, {}).items()}
 
 
 def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, Statistic]) -> dict[str, Variable]:
-    axes = {_RENAMED.get(name, name): dims for name, dims in _FIELD_AXES.items()}
+    axes = {_RENAMED.get(name, name): dims for name, dims in FIELD_AXES.items()}
     variables = {}
     for name in shapes[0]:
         own = [cell[name].shape[1:] for cell in shapes]
@@ -120,32 +120,18 @@ def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Any]:
     return settings
 
 
-def _statistic_digest(statistic: Statistic, layout: Layout, shapes: dict[str, Any]) -> str:
-    n, m = layout.n, layout.m
-    sizes = {name: shapes[name].shape[1:] for name in _FIELD_AXES if name in shapes}
-    sizes |= {"dual": (n, n), "tail_gram": (n, n), "spike_scores": (n, m), "scores": (n, layout.k)}
-    sizes |= {"d": (), "sigma2": (m,), "alpha": (m,), "tau2": (), "population_eigenvalues": (layout.q,), "tail_sum": ()}
-
-    def both(fields: dict[str, Any]) -> Any:
-        sample = Sample(**fields, n=n, center=layout.center)
-        return statistic.fn(sample), statistic.truth(sample) if callable(statistic.truth) else statistic.truth
-
-    arguments = {name: jax.ShapeDtypeStruct(size, np.float64) for name, size in sizes.items()}
-    return fingerprint(both, arguments) + " interval" * statistic.interval
-
-
 def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float) -> Schema:
     """The schema of a study whose driver runs each plan, and then each plan's limit."""
-    layout, statistics = plans[0].layout, dict(plans[0].layout.statistics)
+    layout, statistics = plans[0].layout, {named.name: named.statistic for named in plans[0].layout.statistics}
     examples = {plan.layout: cell for cell, plan in enumerate(plans)}
     shapes = {key: (driver.shapes(cell), driver.shapes(len(plans) + cell)) for key, cell in examples.items()}
     coords = coordinates(grid) | _settings(grid, plans)
-    taken = {*coords, *_RENAMED.values(), REPLICATE, COMPLETED, "bound", "."}.union(*_FIELD_AXES.values())
+    taken = {*coords, *_RENAMED.values(), REPLICATE, COMPLETED, "bound", "."}.union(*FIELD_AXES.values())
     for name in statistics:
-        if name in taken or name.startswith(("limit_", "truth_")) or "/" in name or not name.isprintable():
+        if name in taken or re.search(r"^(limit|truth)_|_axis\d+$", name) or "/" in name or not name.isprintable():
             raise InputError(f"statistics cannot use the name {brief(name)} in a study: it is taken, or holds a '/'")
 
-    forms = {(key.n, key.m, key.k, key.q): key for key in examples}
+    every = sorted({named for plan in plans for named in plan.layout.statistics}, key=lambda x: (x.name, x.digest))
     methods = sorted({plan.method for plan in plans})
     identity = {
         "seed": driver.seed,
@@ -156,10 +142,7 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         "components": [plan.layout.k for plan in plans],
         "directions": [plan.layout.q for plan in plans],
         "keep": layout.keep,
-        "statistics": {
-            name: [_statistic_digest(statistic, key, shapes[key][0]) for key in forms.values()]
-            for name, statistic in statistics.items()
-        },
+        "statistics": [[named.name, named.digest, named.interval] for named in every],
     }
     fixed = (f"{name}={describe(getattr(grid.points[0].model, name))}" for name in AXES[:-2] if name not in grid.sizes)
     attrs = {
@@ -176,4 +159,10 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         "identity": json.dumps(identity),
     }
     variables = _variables(grid, [_named(*pair) for pair in shapes.values()], statistics)
+    for variable in variables.values():  # so that a slice of the dataset keeps its numbering
+        coords |= {
+            dim: range(size)
+            for dim, size in zip(variable.dims, variable.shape, strict=True)
+            if dim not in (*AXES, "bound")
+        }
     return Schema(xr.Dataset(coords=coords, attrs=attrs), variables, grid)

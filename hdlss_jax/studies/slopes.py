@@ -39,7 +39,7 @@ def terms(one: Series) -> dict[str, np.ndarray]:
 
 def theory(ds: xr.Dataset, one: Series) -> dict[str, float]:
     """The slopes of first-order perturbation theory at fixed n, for the measures where it gives one."""
-    if one.role != "field" or "d" in ds["n"].dims or not one.index:
+    if one.role != "field" or "d" in ds["n"].dims or not one.index or "spike_exponents" not in ds.coords:
         return {}
 
     def setting(name: str) -> Any:
@@ -49,7 +49,7 @@ def theory(ds: xr.Dataset, one: Series) -> dict[str, float]:
     exponents = exponents[np.isfinite(exponents)]
     # Σλ grows as d^tail, and T's fluctuation as d^fluctuation.
     tail, fluctuation = float(setting("tail_exponent")), float(setting("fluctuation_exponent"))
-    if not fluctuation < tail or np.ptp(exponents) > 0:
+    if not fluctuation < tail or np.ptp(exponents) > 0 or np.any(setting("population_eigenvalues") == 0):
         return {}
     alpha, m, rank = exponents[0], len(exponents), int(setting("n")) - ds.attrs.get("center", 0)
     signal, noise, mixing = alpha - tail, fluctuation - tail, min(fluctuation - alpha, 0)

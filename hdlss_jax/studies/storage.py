@@ -6,6 +6,7 @@ run only overwrites those numbers in place, and raises the count `completed` onc
 """
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -170,7 +171,7 @@ class FileStore:
         """Write the structure of a file for `count` replicates, and none of their numbers."""
         size = count * sum(self._row.values()) + self.schema.frame.nbytes + 2**17
         if size > shutil.disk_usage(path.parent).free:
-            raise OSError(f"out={self.path} needs {size / 2**20:,.1f} MiB, more than is free on its disk")
+            raise OSError(errno.ENOSPC, f"it needs {size / 2**20:,.1f} MiB, more than is free on its disk")
         with path.open("wb") as file:  # any limit on a file's size is met here, where it is a plain error
             file.truncate(size)
         frame = self.schema.frame.assign({COMPLETED: ((), np.array(self.completed, "<i8"))})
@@ -249,4 +250,10 @@ def file_store(schema: Schema, path: Path) -> Iterator[FileStore]:
             stack.callback(marker.unlink, missing_ok=True)
         store = FileStore(schema, path)
         stack.callback(store.commit)
-        yield store
+        try:
+            yield store
+        except OSError as error:
+            reason = error.strerror or str(error)
+            raise OSError(
+                error.errno, f"out={path} could not be written, but keeps its finished replicates: {reason}"
+            ) from error
