@@ -10,7 +10,6 @@ from hdlss_jax._checks import InputError
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
 
-_PLOTS = (".png", ".svg", ".pdf")
 _CEILINGS = {"words": "random words", "bytes": "bytes read"}
 
 Sizes = Annotated[list[str] | None, o.text("--n", "Observations; several by commas or by repeating the flag.", "LIST")]
@@ -94,8 +93,7 @@ def bench(
     compare: Compare = None,
 ) -> None:
     """Time drawing, the Gram product, the eigensolver and whole jobs on one device, and check the results."""
-    if plot and (plot.suffix.lower() not in _PLOTS or plot.is_dir() or not plot.parent.is_dir()):
-        raise InputError(f"--plot must name a {', '.join(_PLOTS)} file in a folder that exists, not {plot}")
+    o.check_picture("--plot", plot)
     if compare:
         if device or n or d or quick or kernel != "auto":
             raise InputError("--compare reads saved runs, so it takes no --device, --kernel, --n, --d or --quick")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, integer
+from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, choice, integer
 
 TAILS = "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
 LAWS = "gaussian, rademacher, uniform, laplace, student-t:DF, chi-square:DF, block-t:DF,BLOCK or multivariate-t:DF."
@@ -52,6 +52,20 @@ def numbers(**values: str | None) -> dict[str, Any]:
     return given | {
         name: integer(name, given[name], 1, top) for name, top in (("n", MAX_N), ("d", MAX_D)) if name in given
     }
+
+
+def check_output(flag: str, path: Path) -> None:
+    """Refuse now a path that could not be written after the run."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{flag} must be a file in a folder that exists, not {brief(str(path))}")
+
+
+def check_picture(flag: str, path: Path | None) -> None:
+    """The same for a picture, if one is asked for."""
+    if path:
+        flag = "--" + flag.lstrip("-")
+        choice(f"the ending of {flag}", path.suffix.lower(), (".png", ".pdf", ".svg"))
+        check_output(flag, path)
 
 
 def per_spike(name: str, value: str) -> Any:

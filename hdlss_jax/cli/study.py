@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import InputError, brief, choice
+from hdlss_jax._checks import InputError, choice
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_columns, print_json
 
@@ -57,15 +57,12 @@ def _check_outputs(out: Path | None, plot: Path | None, **tables: Path | None) -
     """Refuse now what would otherwise fail after the run."""
     from hdlss_jax.studies.tables import check_table_path
 
-    paths = {"out": out, "plot": plot} | tables
-    given = {name: path.resolve() for name, path in paths.items() if path}
+    o.check_picture("--plot", plot)
+    given = {name: path.resolve() for name, path in ({"out": out, "plot": plot} | tables).items() if path}
     for name, path in given.items():
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"--{name} must be a file in a folder that exists, not {brief(str(paths[name]))}")
+        o.check_output(f"--{name}", path)
         if name in tables:
-            check_table_path(f"--{name}", paths[name])
-    if plot:
-        choice("the ending of --plot", plot.suffix.lower(), (".png", ".pdf", ".svg"))
+            check_table_path(f"--{name}", tables[name])
     if len(set(given.values())) < len(given):
         raise InputError(f"--{', --'.join(given)} must be different files")
 
