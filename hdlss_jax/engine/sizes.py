@@ -73,9 +73,9 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
     if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
         return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
-        return max(
-            min(_power_of_two(2**21 / n**2), 512) if dense else 512, 128, _power_of_two(2**14 / n)
-        )  # for the QR solver
+        # The QR solver's steps are short, so it needs many replicates to hide the cost of starting each.
+        wanted = min(max(_power_of_two(2**15 / n), 512), 4096)
+        return max(min(wanted, _power_of_two(2**21 / n**2)), 128) if dense else wanted
     entries = n * (k + 2 * layout.q + (n if dense else 0))
     batch = min(_power_of_two(2**17 / entries), 2048)
     # The band solver vectorises across 32 or more replicates, or else within a single one.

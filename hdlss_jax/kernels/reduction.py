@@ -68,11 +68,12 @@ def _lockstep_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
 def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
     def one(gram: Array, columns: Array) -> tuple[Array, Array, Array]:
         packed, diagonal, off, scales = lax.linalg.tridiagonal(gram.T)  # LAPACK reads by column: this needs no copy
-        return (
-            diagonal,
-            off,
-            lax.linalg.ormqr(packed[1:, :-1], scales, columns, transpose=True) if len(rows) else columns,
-        )
+        # Past 32 reflectors LAPACK builds block transforms, which cost more than a few columns repay.
+        step = 32 if len(rows) <= 8 and len(gram) <= 256 else len(gram)
+        for j in range(0, len(scales) if len(rows) else 0, step):
+            reflectors, sizes = packed[j + 1 :, j : min(j + step, len(scales))], scales[j : j + step]
+            columns = columns.at[j:].set(lax.linalg.ormqr(reflectors, sizes, columns[j:], transpose=True))
+        return diagonal, off, columns
 
     diagonal, off, turned = each(one, gram, rows[:, 1:].T)
     return jnp.stack([diagonal.T, jnp.pad(off.T, ((0, 1), (0, 0)))], 1), jnp.concatenate([rows[:, :1], turned.T], 1)
