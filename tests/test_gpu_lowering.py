@@ -86,7 +86,7 @@ def test_samplers_and_solvers(model, options, route):
     streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if plan.pieces else None
     with double_precision():
         finish = functools.partial(driver.finish, (plan.layout, size))
-        calls = library_calls(finish, plan.constants, parameters(model), WHICH, streamed)
+        calls = library_calls(finish, plan.constants, parameters(model), WHICH, streamed, 1.0)
     assert all(name.startswith("cu") for name in calls)
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -84,9 +83,11 @@ def finish(
     numbers: Parameters,
     which: Array,
     streamed: Array | None,
+    scale: Array,
 ) -> Any:
     """The fields of a batch of the given size, and which replicates are finite."""
     layout, size = static
+    streamed = None if streamed is None else scale * streamed
     noise, spare = (
         draw_noise(layout, constants, _keys(which, size), streamed),
         jnp.arange(size, dtype=np.uint64) >= which[2],
@@ -137,7 +138,7 @@ class Driver:
         streamed = jax.ShapeDtypeStruct((size, plan.layout.n, plan.layout.n), np.float64) if plan.pieces else None
         function, *arguments = self._finisher(index, self.devices[0])
         with double_precision(), jax.default_device(self.devices[0]):
-            return function.trace(*arguments, _which(0, range(1)), streamed)
+            return function.trace(*arguments, _which(0, range(1)), streamed, 1.0)
 
     def shapes(self, index: int) -> dict[str, Any]:
         """The fields of one cell, as shapes whose first axis is a batch."""
@@ -158,12 +159,12 @@ class Driver:
         gram = compiled(stream, self.platform)(static, self._shapes[plan, device], _which(self.seed, task.part), *rows)
         return np.asarray(gram)[: len(task.part)]
 
-    def _fields(self, index: int, part: range, streamed: np.ndarray | None, device: Any) -> Any:
+    def _fields(self, index: int, part: range, streamed: np.ndarray | None, scale: float, device: Any) -> Any:
         function, *arguments = self._finisher(index, device)
         size = self._schedule.sizes[index]
         if streamed is not None and len(part) < size:  # filled with copies, which are as easy to solve
             streamed = np.resize(streamed, (size, *streamed.shape[1:]))
-        fields, finite = jax.tree.map(np.asarray, function(*arguments, _which(self.seed, part), streamed))
+        fields, finite = jax.tree.map(np.asarray, function(*arguments, _which(self.seed, part), streamed, scale))
         if not finite.all():
             failed = part[np.argmin(finite)]
             raise FloatingPointError(
@@ -174,13 +175,17 @@ class Driver:
     def _finish(self, work: _Work, device: Any) -> list[dict[str, Any]]:
         block, sums, indices = work
         cells = []
+        gram: Any
         for mix, group in itertools.groupby(indices, self._schedule.mixes.__getitem__):
-            gram = functools.reduce(np.add, (scale * sums[first, last] for first, last, scale in mix)) if mix else None
+            if len(mix) == 1:  # the kernel then applies the scale, which saves a copy
+                gram, scale = sums[mix[0][:2]], mix[0][2]
+            else:
+                gram, scale = sum(scale * sums[first, last] for first, last, scale in mix), 1.0
             for index in group:
                 size, parts = self._schedule.sizes[index], []
                 for at in range(0, len(block), size):
-                    streamed = None if gram is None else gram[at : at + size]
-                    parts.append(self._fields(index, block[at : at + size], streamed, device))
+                    streamed = gram[at : at + size] if mix else None
+                    parts.append(self._fields(index, block[at : at + size], streamed, scale, device))
                 cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
         return cells
 
@@ -209,9 +214,13 @@ class Driver:
         tasks = itertools.chain.from_iterable(map(schedule.tasks, schedule.blocks(replicates)))
         results = itertools.groupby(self._in_order(pool, self._stream, tasks), lambda result: result[0].block)
         for block, done in results if schedule.spans else ((block, iter(())) for block in schedule.blocks(replicates)):
-            sums = [np.zeros((len(block), span.plan.layout.n, span.plan.layout.n)) for span in schedule.spans]
+            sums: dict[int, np.ndarray] = {}
             for task, gram in done:
-                sums[task.span][task.part.start - block.start :][: len(gram)] += gram
+                if task.part == block:  # at small d, copies of these matrices cost as much as making them
+                    sums[task.span] = sums[task.span] + gram if task.span in sums else gram
+                else:
+                    total = sums.setdefault(task.span, np.zeros((len(block), *gram.shape[1:])))
+                    total[task.part.start - block.start :][: len(gram)] += gram
                 advance(task.cost / self.cost)
             totals = running_sums(schedule.mixes, sums)
             yield [_Work(block, totals, indices) for indices in schedule.groups]

@@ -131,6 +131,14 @@ def _positive(model: SpikedModel, spectrum: Spectrum, n: int) -> int:
     return spikes + int(np.count_nonzero(spectrum.values(spectrum.largest(n))))
 
 
+def _ill_conditioned(spectrum: Spectrum, n: int) -> bool:
+    """Whether the rows' sum could lose its small eigenvalues: few rows count, and they are too few or uneven."""
+    if spectrum.effective_dimension() >= 2 * n:
+        return False
+    leading = spectrum.values(spectrum.largest(3 * n // 2 + 2))
+    return len(leading) < 3 * n // 2 + 2 or leading[0] > 100 * leading[-1]
+
+
 def _pieces(streamed: Spectrum, n: int, d: int, double: bool) -> tuple[Piece, ...]:
     """Float32 products serve from the row on which the effective dimension is well above n."""
     split = d if double or streamed.rows <= DOUBLE_ROWS else 0
@@ -171,8 +179,7 @@ def make_plan(
     plain = isinstance(model.scores, Gaussian) and not keep and not statistics and q <= rank
     flat = len(spectrum.runs) <= 1
     route = "stream" if method == "stream" else "banded" if method == "exact" and plain and flat else "wishart"
-    # With few rows in effect, their sum may be ill conditioned: the largest are then held one by one.
-    dominant = rest.largest(n if route != "banded" and rest.effective_dimension() < 2 * n else 0)
+    dominant = rest.largest(n if route != "banded" and _ill_conditioned(rest, n) else 0)  # held one by one
     dominant_values, rest = rest.values(dominant), rest.without(dominant)
 
     blocks: tuple[Block, ...] = ()

@@ -71,7 +71,7 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
         # of a long stream copies a batch of sums to the host, so that batch just fills one launch.
         return min(largest_batch(plan, device), _width(n, CHUNK, True) if streamed > DOUBLE_ROWS else 2**63)
     if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
-        return max(1, min(_power_of_two(128 / n), 8)) if layout.light else 32 if n <= 64 else 1
+        return min(_power_of_two(256 / n), 64) if layout.light else 32 if n <= 64 else 1
     if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
         # The QR solver's steps are short, so it needs many replicates to hide the cost of starting each.
         wanted = min(max(_power_of_two(2**15 / n), 512), 4096)

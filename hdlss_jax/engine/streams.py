@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -79,12 +79,12 @@ def shared_spans(plans: Sequence[Plan]) -> tuple[list[Span], list[Mix]]:
     return spans, mixes
 
 
-def running_sums(mixes: Sequence[Mix], sums: Sequence[np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
+def running_sums(mixes: Sequence[Mix], sums: Mapping[int, np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
     """The sum over each (first, last) in the mixes. A longer one goes on from a shorter one with the same start."""
     totals = {}
     for first, ranges in itertools.groupby(sorted({part[:2] for mix in mixes for part in mix}), lambda ends: ends[0]):
         total, done = sums[first], first + 1
         for _, last in ranges:
-            total, done = functools.reduce(np.add, sums[done:last], total), last
+            total, done = functools.reduce(np.add, (sums[at] for at in range(done, last)), total), last
             totals[first, last] = total
     return totals
