@@ -203,6 +203,149 @@ def test_a_comma_that_may_group_thousands_is_asked_about(read):
     np.testing.assert_array_equal(read(content, decimal="."), COUNTS * 111)
 
 
+@pytest.mark.parametrize(("separator", "group", "decimal"), [("\t", ".", ","), (",", ".", ","), (";", ",", ".")])
+@pytest.mark.parametrize("x", [COUNTS * 111, np.where(COUNTS.max() == COUNTS, 1200, COUNTS)], ids=["many", "rare"])
+def test_grouped_thousands_are_never_read_as_fractions(read, x, separator, group, decimal):
+    content = text(wide(x), separator, lambda cell: f"{int(cell):,}".replace(",", group) if cell.isdigit() else cell)
+    with pytest.raises(hd.InputError, match=r"line \d: .* thousands separator; set decimal"):
+        read(content)
+    np.testing.assert_array_equal(read(content, decimal=decimal), x)
+
+
+@pytest.mark.parametrize("style", ["%g", "%.3f"])
+def test_floats_with_three_decimals_are_read(read, style):
+    x = np.random.default_rng(2).uniform(1, 9, (6, 40)).round(3)
+    x[1, :9] = x[1, :9].round()
+    np.testing.assert_array_equal(read(pd.DataFrame(x).to_csv(float_format=style)), x)
+
+
+def test_a_given_decimal_mark_does_not_excuse_a_stray_point(read):
+    rows = [[comma(cell) for cell in row] for row in wide()]
+    rows[2][3] = "5.123"
+    with pytest.raises(hd.InputError, match=r"line 3, column 4 .* '5\.123'"):
+        read(text(rows, ";"), decimal=",")
+    np.testing.assert_array_equal(read(text(wide(), "\t", grouped), decimal="."), X)
+
+
+FLOATS = [f"{100 + i * 37 % 101 * 1.37:.2f}" for i in range(40)]
+
+
+@pytest.mark.parametrize("x", [X, COUNTS], ids=["floats", "counts"])
+@pytest.mark.parametrize("name", ["Wavelength (nm)", "nm", "Raman shift", "energy"])
+def test_a_sorted_first_column_is_an_axis(read, x, name):
+    np.testing.assert_array_equal(read(text(tall(x, name, sorted(FLOATS)))), x)
+
+
+def test_a_table_sorted_by_a_sample_keeps_it(read):
+    x = X[:, np.argsort(X[0])]
+    np.testing.assert_array_equal(read(text([row[1:] for row in tall(x)])), x)
+
+
+@pytest.mark.parametrize(
+    ("layout", "x", "extra"),
+    [
+        (tall, X, {"mz": FLOATS, "rt": FLOATS[::-1]}),
+        (tall, COUNTS, {"thing": FLOATS}),
+        (tall, COUNTS, {"thing": [IDS[0], *IDS[:-1]]}),
+        (wide, X, {"ID": FLOATS[:6]}),
+        (wide, X, {"sample_id": ["1.1", "2.1", "1.2", "2.2", "3.2", "3.1"]}),
+        (wide, X, {"Age": FLOATS[:6]}),
+        (wide, X, {"BMI": FLOATS[:6], "tumour": "010011"}),
+        (wide, X, dict.fromkeys(["tumour", "stage", "smoker", "grade", "days"], "310211")),
+        (wide, X, dict.fromkeys(["q1", "q2", "q3"], "310211")),
+        (wide, COUNTS, {"tumour": "010011"}),
+    ],
+)
+def test_annotations_before_the_data_are_asked_about(read, layout, x, extra):
+    rows, places = layout(x), range(2, len(extra) + 2)
+    for place, (name, values) in enumerate(extra.items(), 1):
+        rows = with_column(rows, place, name, values)
+    with pytest.raises(hd.InputError, match=f"column 2 .* set labels to {','.join(map(str, places))} if"):
+        read(text(rows))
+    np.testing.assert_array_equal(read(text(rows), labels=places), x)
+
+
+def test_labels_add_to_those_recognised(read):
+    content = text(tall(corner="ID_REF", names=IDS))
+    np.testing.assert_array_equal(read(content, labels="S5"), X[:5])
+    assert read(content, labels=["S5", "none"]).source.samples == ("ID_REF", *SAMPLES[:5])
+    rows = tall(COUNTS, "Geneid")
+    for name in ("Length", "Entrez_Gene", "End", "Start"):
+        rows = with_column(rows, 1, name, [IDS[0], *IDS[:-1]])
+    np.testing.assert_array_equal(read(text(rows), labels="Length"), COUNTS)
+
+
+@pytest.mark.parametrize("names", [["ID_001", "ID_002", *SAMPLES[2:]], [f"ID_{j}" for j in range(6)]])
+def test_samples_named_like_ids_are_data(read, names):
+    np.testing.assert_array_equal(read(text([["gene", *names], *tall(COUNTS)[1:]])), COUNTS)
+
+
+def test_a_gene_named_like_a_label_is_not_dropped(read):
+    rows = wide(COUNTS)
+    rows[0][9] = "AGE"
+    with pytest.raises(hd.InputError, match=r"column 10 .* or to none"):
+        read(text(rows))
+    np.testing.assert_array_equal(read(text(rows), labels="none"), COUNTS)
+
+
+@pytest.mark.parametrize("bad", ["BDL", "<LOD", "LOQ", "Filtered", "low"])
+@pytest.mark.parametrize(("x", "count"), [(COUNTS, 24), (X, 37)], ids=["counts", "floats"])
+def test_a_sample_below_detection_is_refused(read, x, count, bad):
+    rows = tall(x)
+    for row in rows[1 : count + 1]:
+        row[3] = bad
+    with pytest.raises(hd.InputError, match=r"line 2, column 4 \('S2'\)"):
+        read(text(rows))
+    for row, start in ((1, 0), (6, 0), (1, 1)):
+        rows = wide(x)
+        rows[row][1:31] = [bad] * 30
+        with pytest.raises(hd.InputError, match=f"line {row + 1 - start}\\b"):
+            read(text(rows[start:]))
+
+
+def test_an_empty_sample_is_told_from_a_note(read):
+    rows = [[row[0].replace("S", "Patient "), *row[1:]] for row in wide()]
+    with pytest.raises(hd.InputError, match=r"line 8, column 2 .* is empty"):
+        read(text([*rows, ["Patient 11"] + [""] * 40]))
+    np.testing.assert_array_equal(read(text([*rows, ["Exported on a Monday"] + [""] * 40])), X)
+
+
+@pytest.mark.parametrize("x", [X, COUNTS], ids=["floats", "counts"])
+@pytest.mark.parametrize(("layout", "axis"), [(wide, 0), (tall, 1)])
+def test_summary_and_class_rows_are_skipped(read, x, layout, axis):
+    header, *body = layout(x)
+    total, mean, sd, top = cells(np.array([f(x, axis) for f in (np.sum, np.mean, np.std, np.max)]).round(2))
+    classes = [str(i % 2) for i in range(len(total))]
+    for above, below in [
+        ([], [["", *total]]),
+        ([], [["", *mean]]),
+        ([], [["Mean", *mean], ["SD", *sd]]),
+        ([], [["Median", *mean], ["std", *sd], ["Max", *top]]),
+        ([["class", *classes], ["age", *FLOATS[: len(total)]]], []),
+    ]:
+        found = read(text([header, *above, *body, *below]))
+        np.testing.assert_array_equal(found, x)
+        assert len(found.source.skipped_lines) == len(above + below)
+    with pytest.raises(hd.InputError, match=rf"line {len(body) + 2} \('All'\) holds the sums or means"):
+        read(text([header, *body, ["All", *total]]))
+    with pytest.raises(hd.InputError, match=r"line 5 \('Subtotal'\) is named like a summary"):
+        read(text([header, *body[:3], ["Subtotal", *total], *body[3:]]))
+
+
+def test_a_row_that_may_be_classes_is_asked_about(read):
+    header, *body = tall()
+    content = text([header, ["tumour", *"010011"], *body])
+    with pytest.raises(hd.InputError, match=r"line 2 \('tumour'\) holds whole numbers"):
+        read(content)
+    np.testing.assert_array_equal(read(content, labels=())[:, 1:], X)
+
+
+def test_sparse_counts_are_data(read):
+    x = np.zeros_like(COUNTS)
+    x[:, 0] = COUNTS[:, 0]
+    np.testing.assert_array_equal(read(text(tall(x))), x)
+
+
 def test_options_replace_the_guesses(read):
     np.testing.assert_array_equal(read(text(wide()), samples="columns"), X.T)
     np.testing.assert_array_equal(read(text(wide(), ":"), separator=":"), X)

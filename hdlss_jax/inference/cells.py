@@ -14,11 +14,16 @@ from hdlss_jax._checks import InputError, brief
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 NUMBER, EMPTY, MISSING, MISTYPED, TEXT = range(5)
 
-_MISSING = re.compile(r"n[./]?[ad]\.?|[-+]?(nan|inf(inity)?)|null|none|missing|<na>|#[a-z/0]+[!?]?|[-–—.?*]+", re.I)
+_MISSING = re.compile(
+    r"n[./]?[ad]\.?|[-+]?(nan|inf(inity)?)|null|none|missing|<na>|#[a-z/0]+[!?]?|[-–—.?*]+"
+    r"|[<>]? ?[lu]?lo[dq]|b[dq]l|blq|filtered",
+    re.I,
+)
 _NUMERIC = re.compile(r"[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*", re.I)
 _DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
 _WORDS = re.compile(r'"[^"]*"(?!\S)|\S+')
 _BLOCK_CELLS = 2**18
+_CUT = 2000
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -33,7 +38,7 @@ def split(line: str, separator: str) -> list[str]:
 
 def _spread(lines: list[str]) -> list[str]:
     """Up to 100 lines from all over the file, cut short."""
-    return [line[:2000] for line in lines[:: -(-len(lines) // 100)]]
+    return [line[:_CUT] for line in lines[:: -(-len(lines) // 100)]]
 
 
 def find_separator(lines: list[str]) -> str:
@@ -57,9 +62,16 @@ def _grouped(mark: str) -> re.Pattern[str]:
     return re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+([{mark}]\d*)?")
 
 
-def find_decimal(lines: list[str], separator: str) -> tuple[str, bool]:
+def _ambiguous(cell: str, place: str = "") -> InputError:
+    return InputError(
+        f"{place}{brief(cell)} may hold a decimal mark or a thousands separator; set decimal to '.' or ','"
+    )
+
+
+def find_decimal(lines: list[str], separator: str, given: str | None) -> tuple[str, bool]:
     """The decimal mark, and whether thousands are grouped."""
-    cells = [cell.strip() for line in _spread(lines) for cell in split(line, separator)]
+    # A line that was cut short may end in part of a number.
+    cells = [cell.strip() for line in _spread(lines) for cell in split(line, separator)[: -(len(line) == _CUT) or None]]
     cells = [cell for cell in cells if _NUMERIC.fullmatch(cell)]
     proof, doubtful, grouped = {}, {}, {}
     for mark, other in (".,", ",."):
@@ -68,13 +80,12 @@ def find_decimal(lines: list[str], separator: str) -> tuple[str, bool]:
         own = _grouped(mark)
         grouped[mark] = sum(bool(own.fullmatch(cell)) and not re.fullmatch(r"[-+]?\d+[.,]\d+", cell) for cell in cells)
         proof[mark] = sum(bool(as_decimal.fullmatch(cell)) for cell in cells) - len(doubtful[mark]) + grouped[mark]
+    if given:  # 5.123 among decimal commas is a slip, unless other cells show that thousands are grouped
+        return given, grouped[given] > 0 or not (proof[given] or doubtful[given])
     mark = max(".,", key=lambda mark: proof[mark] + len(doubtful[mark]) * (not grouped["," if mark == "." else "."]))
-    # 1,234 beside 987 may be a count. Semicolons go with decimal commas, and other separators with points.
-    unusual = (mark == ",") != (separator == ";")
-    if unusual and doubtful[mark] and not proof[mark] and (mark == "," or 0.9 * len(cells) > len(doubtful[mark])):
-        raise InputError(
-            f"{brief(doubtful[mark][0])} may hold a decimal mark or a thousands separator; set decimal to '.' or ','"
-        )
+    # Decimal commas go with semicolons. Elsewhere 1,234 may as well be a count.
+    if mark == "," and separator != ";" and doubtful[mark] and not proof[mark]:
+        raise _ambiguous(doubtful[mark][0])
     return mark, grouped[mark] > 1
 
 
@@ -97,7 +108,8 @@ def _convert(cells: list[str], decimal: str, grouped: bool) -> tuple[np.ndarray,
     groups = _grouped(".")
     for index in np.flatnonzero(np.isnan(values)):
         text = texts[index].strip().replace("−", "-")
-        if (grouped and groups.fullmatch(text)) or re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
+        thousands = (grouped or "." in text) and groups.fullmatch(text)
+        if thousands or re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
             values[index] = float(re.sub(r"[,'\s]", "", text))
         else:
             kinds[index] = _kind(text)
@@ -111,6 +123,7 @@ class Grid:
     Attributes:
         numbers: each line's number in the file, from 1.
         sizes: each line's own count of cells, less any empty ones past the width.
+        guessed: whether the decimal mark was found, not given.
         values, kinds: each cell's number or NaN, and what it holds.
     """
 
@@ -118,6 +131,7 @@ class Grid:
     numbers: list[int]
     separator: str
     decimal: str
+    guessed: bool
     sizes: np.ndarray
     values: np.ndarray
     kinds: np.ndarray
@@ -126,6 +140,25 @@ class Grid:
         """The text of one row, padded to the width."""
         cells = [cell.strip() for cell in split(self.lines[index], self.separator)]
         return cells + [""] * (self.values.shape[1] - len(cells))
+
+
+def check_thousands(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> None:
+    """Refuse data that are all like 741 or 5.837, and of both kinds: they may be counts with grouped thousands."""
+    pattern = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{grid.decimal}]\d{{3}}")
+    first, marked = None, 0
+    for row in rows if grid.guessed else ():
+        if (np.abs(grid.values[row, columns]) >= 1000).any():
+            return
+        if grid.decimal not in grid.lines[row]:
+            continue
+        cells = grid.row(row)
+        for column in columns:
+            if grid.decimal in cells[column]:
+                if not pattern.fullmatch(cells[column]):
+                    return
+                first, marked = first or (cells[column], f"line {grid.numbers[row]}: "), marked + 1
+    if first and marked < len(rows) * len(columns):
+        raise _ambiguous(*first)
 
 
 def _width(lines: list[str], separator: str) -> int:
@@ -160,7 +193,8 @@ def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Gr
     if not lines:
         raise InputError("it is empty")
     separator = separator or find_separator(lines)
-    decimal, grouped = (decimal, True) if decimal else find_decimal(lines, separator)
+    guessed = decimal is None
+    decimal, grouped = find_decimal(lines, separator, decimal)
     width = _width(lines, separator)
     _mend(kept, separator, width)
     numbers, lines = list(kept), list(kept.values())
@@ -175,4 +209,4 @@ def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Gr
         values[start : start + step], kinds[start : start + step] = (
             part.reshape(-1, width) for part in _convert(cells, decimal, grouped)
         )
-    return Grid(lines, numbers, separator, decimal, sizes, values, kinds)
+    return Grid(lines, numbers, separator, decimal, guessed, sizes, values, kinds)

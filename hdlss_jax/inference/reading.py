@@ -102,7 +102,8 @@ def read_matrix(
     Args:
         path: the file.
         samples: "rows" or "columns"; by default the shorter axis.
-        labels: the columns of numbers that are not data, by name or counted from 1; () for none.
+        labels: columns that are not data, by name or counted from 1, besides those that are recognised.
+            With "none" among them, or with (), all other columns of numbers are data.
         header: whether a row names the columns.
         separator: the character between cells; " " stands for any white space.
         decimal: "." or ",".

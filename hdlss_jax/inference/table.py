@@ -1,24 +1,22 @@
 """Which rows and columns of a grid are the matrix, and which are titles, headers and labels."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hdlss_jax._checks import InputError, brief, integer
-from hdlss_jax.inference.cells import EMPTY, MISSING, MISTYPED, NUMBER, TEXT, Grid
-
-_CLASS_NAMES = r"labels?|class(es)?|groups?|target|batch|condition|outcome|response|status|sex|age|y"
-_LABEL_NAME = re.compile(
-    rf"{_CLASS_NAMES}|(.*[\W_]|gene|probe(set)?|sample|patient|subject|entrez(gene)?|feature|row)?(ids?|names?|index)"
-    r"|id[\W_].*|unnamed: 0|#|no\.?|nr\.?|number|rows?|entrez(gene)?|genes?|probes?(et)?|samples?|features?|patient"
-    r"|subject|symbol|description|notes?|comments?|remarks?|chr(om(osome)?)?|start|end|pos(ition)?|length|gweight"
-    r"|wavelength|wavenumber|m/?z|ppm|time|year|date",
-    re.I,
+from hdlss_jax.inference.cells import EMPTY, MISSING, MISTYPED, NUMBER, TEXT, Grid, check_thousands
+from hdlss_jax.inference.strays import (
+    LABEL_NAME,
+    counts_up,
+    id_columns,
+    named_rows,
+    ordered,
+    stem,
+    unnamed_rows,
+    whole,
 )
-_SUMMARY_NAME = re.compile(r"((grand|sub) ?)?totals?:?|sum|mean|average", re.I)
-_LONG = 30  # with this many rows, a pattern in a column is no accident
 
 
 class Table(NamedTuple):
@@ -30,23 +28,6 @@ class Table(NamedTuple):
     labels: dict[str, tuple[str, ...]]
     header_line: int | None
     skipped: tuple[int, ...]
-
-
-def _whole(values: np.ndarray) -> np.ndarray:
-    """Whether each column's numbers are all integers."""
-    return ~(np.abs(values - np.rint(values)) > 0).any(0)
-
-
-def _ordered(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return bool((steps > 0).all() or (steps < 0).all())
-
-
-def _counts_up(values: np.ndarray) -> bool:
-    """Whether the values rise in equal steps, over enough of them to rule out chance."""
-    steps = np.diff(values)
-    enough = len(steps) >= 5 or (len(steps) >= 2 and values[0] in (0, 1) and steps[0] == 1)
-    return bool(enough and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-6, atol=0))
 
 
 def _body(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -72,10 +53,12 @@ def _body(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     def belongs(row: int) -> bool:  # a label may start with #, and a row at either end may have lost most cells
         if comment[row] or filled[row]:
             return bool(data[row] if comment[row] else not names[row])
-        # With no number at all, only a one-word label in a full row, with no gap before it, tells it from a note.
+        # With no number at all, only a label like the others, in a full row with no gap above, tells it from a note.
         adjacent = grid.numbers[row] == grid.numbers[row - 1] + 1 and grid.sizes[row] == width
-        label = "".join(grid.row(row)[column] for column in np.flatnonzero(~columns)[:1])
-        return bool(adjacent and (grid.kinds[row, columns] == EMPTY).all() and re.fullmatch(r"[\w.-]+", label))
+        if not adjacent or columns.all() or (grid.kinds[row, columns] != EMPTY).any():
+            return False
+        own, *others = (len(grid.row(line)[columns.argmin()].split()) for line in (row, *found[-20:]))
+        return 0 < own <= max(1, *others)
 
     while last + 1 < len(data) and belongs(last + 1) and (grid.kinds[last + 1, columns] != TEXT).all():
         last += 1
@@ -93,12 +76,12 @@ def _numbers_are_names(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> boo
     top, rest = grid.values[rows[0], columns & (kinds == NUMBER)], grid.values[rows[1:]][:, columns]
     if len(rows) < 3 or len(set(top)) < len(top):
         return False
-    if any(_LABEL_NAME.fullmatch(cells[column]) for column in np.flatnonzero(kinds == TEXT)):
+    if any(LABEL_NAME.fullmatch(cells[column]) for column in np.flatnonzero(kinds == TEXT)):
         return True
-    if not cells[0] and (not columns[0] or _whole(rest[:, :1])[0]):
+    if not cells[0] and (not columns[0] or whole(rest[:, :1])[0]):
         return True
-    sorted_alone = len(top) >= 12 and _ordered(top) and not _ordered(rest[0])
-    return _counts_up(top) or sorted_alone or bool(len(top) >= 5 and _whole(top) and not _whole(rest.T).any())
+    sorted_alone = len(top) >= 12 and ordered(top) and not ordered(rest[0])
+    return counts_up(top) or sorted_alone or bool(len(top) >= 5 and whole(top) and not whole(rest.T).any())
 
 
 def _header(grid: Grid, rows: np.ndarray, columns: np.ndarray, header: bool | None) -> int | None:
@@ -114,7 +97,11 @@ def _header(grid: Grid, rows: np.ndarray, columns: np.ndarray, header: bool | No
     if grid.separator == " ":  # where a title is a full row too
         above = [row for row in above[:1] if grid.sizes[row] >= len(columns) - 1]
     if above:
-        return max(reversed(above), key=lambda row: len(set(grid.row(row))))
+        top = max(reversed(above), key=lambda row: len(set(grid.row(row))))
+        words = [cell for cell, kind in zip(grid.row(top), grid.kinds[top], strict=False) if kind == TEXT]
+        if header is None and (grid.kinds[top, columns] == NUMBER).any() and 2 * len(set(words)) < len(words):
+            raise InputError(f"line {grid.numbers[top]} mixes numbers with repeated words; mend it, or set header")
+        return top
     return int(rows[0]) if header or _numbers_are_names(grid, rows, columns) else None
 
 
@@ -134,54 +121,63 @@ def _title(names: list[str] | None, column: int) -> str:
     return f"column {column + 1}" + (f" ({brief(names[column])})" if names and names[column] else "")
 
 
-def _text_columns(values: np.ndarray, kinds: np.ndarray, names: list[str] | None) -> np.ndarray:
+def _text_columns(grid: Grid, rows: np.ndarray, names: list[str] | None) -> np.ndarray:
     """The columns of words. A column of measurements is never one, however many of its cells are bad."""
+    kinds = grid.kinds[rows]
     words, numbers = (kinds == TEXT).sum(0), (kinds == NUMBER).sum(0)
-    found = (words > numbers + (kinds == MISTYPED).sum(0)) & (_whole(values) | (words > 9 * numbers))
-    for column in np.flatnonzero(~found & (numbers < len(kinds))):
-        found[column] = bool(names and _LABEL_NAME.fullmatch(names[column]) and _whole(values[:, column]))
+    found = words > numbers + (kinds == MISTYPED).sum(0)
+    for column in np.flatnonzero(numbers < len(rows)):
+        cells = grid.values[rows, column]
+        if names and LABEL_NAME.fullmatch(names[column]) and whole(cells):
+            found[column] |= words[column] > 0 or sum(stem(name) == stem(names[column]) for name in names) == 1
+        elif found[column] and numbers[column]:
+            # Names vary, whereas a mark for a bad reading repeats among numbers that vary.
+            marks = {grid.row(row)[column] for row in rows[kinds[:, column] == TEXT][:200]}
+            varied = len(marks) >= min(10, len(set(cells[kinds[:, column] == NUMBER])))
+            found[column] = varied and (whole(cells) or words[column] > 9 * numbers[column])
     return found
 
 
-def _id_columns(values: np.ndarray, data: np.ndarray, names: list[str] | None) -> list[int]:
-    """The columns of numbers that name or classify the rows. One that may be either is refused."""
-    columns, whole, found = np.flatnonzero(data), _whole(values), []
-    stems = [re.sub(r"\d+", "0", name) for name in names or []]
-    mostly_whole, long = whole[columns].mean() > 0.5, len(values) >= max(_LONG, len(columns))
-    for place, column in enumerate(columns.tolist()):
-        cells, name = values[:, column], names[column] if names else None
-        if name and _SUMMARY_NAME.fullmatch(name):
-            found.append(column)
-        elif name is not None and (_LABEL_NAME.fullmatch(name) or not (name or place)):
-            found += [column] * bool(whole[column] or _ordered(cells))
-        elif long or place in (len(found), len(columns) - 1):
-            sibling = bool(name) and "0" in stems[column] and stems.count(stems[column]) > 1
-            distinct = len(set(cells)) == len(cells)
-            if _counts_up(cells) or (long and whole[column] and distinct and (not mostly_whole or _ordered(cells))):
-                found.append(column)
-            elif whole[column] and not sibling and np.ptp(cells) > 0:
-                others = values[:, columns[columns != column][:20]]
-                repeats = long and distinct and all(len(set(other)) < 0.95 * len(cells) for other in others.T)
-                apart = distinct and not place and len(cells) > 4 and cells.min() > np.nanmax(others, initial=0)
-                if repeats or apart or (len(cells) > 4 and whole[columns].sum() <= max(2, 0.02 * len(columns))):
-                    raise InputError(
-                        f"{_title(names, column)} holds whole numbers unlike the other columns, so it may be ids or "
-                        f"classes; set labels to {column + 1} if it is, or to none if it is data"
-                    )
-    return found
-
-
-def _chosen(labels: Sequence[str | int], names: list[str] | None, width: int) -> list[int]:
-    """The columns that the user named, or counted from 1."""
-    folded, found = [name.casefold() for name in names or []], []
+def _chosen(labels: Sequence[str | int], names: list[str] | None, width: int) -> tuple[list[int], bool]:
+    """The columns that the user named or counted from 1, and whether to look for more."""
+    folded, found, more = [name.casefold() for name in names or []], [], bool(labels)
     for label in labels:
         if isinstance(label, str) and label.casefold() in folded:
             found.append(folded.index(label.casefold()))
+        elif isinstance(label, str) and label.casefold() == "none":
+            more = False
         elif isinstance(label, str) and not label.isdecimal():
             raise InputError(f"labels names {brief(label)}, which is not in the header")
         else:
             found.append(integer("labels", int(label) if isinstance(label, str) else label, 1, width) - 1)
-    return found
+    return found, more
+
+
+def _with_broken(grid: Grid, rows: np.ndarray, columns: np.ndarray, top: int | None) -> np.ndarray:
+    """The rows, and the full rows next to them that hold some numbers among words, which will be refused."""
+    near = list(range(rows[0] if top is None else top + 1, rows[0]))
+    for row in range(rows[-1] + 1, len(grid.lines)):
+        if grid.numbers[row] > grid.numbers[row - 1] + 1 or grid.sizes[row] != len(columns):
+            break
+        near.append(row)
+    broken = [
+        row
+        for row in near
+        if grid.sizes[row] == len(columns)
+        and (grid.kinds[row, columns] == NUMBER).any()
+        and not grid.lines[row].lstrip('" ').startswith(("#", "!"))
+    ]
+    return np.union1d(rows, np.array(broken, int))
+
+
+def _unlike(unlike: np.ndarray, known: np.ndarray, names: list[str] | None) -> InputError:
+    """The refusal of columns that may not be data, given the columns of numbers that are known not to be."""
+    listed, rest = ",".join(map(str, np.union1d(unlike, known)[:20] + 1)), ",".join([*map(str, known + 1), "none"])
+    more = f", as are {len(unlike) - 1} more" if len(unlike) > 1 else ""
+    return InputError(
+        f"{_title(names, unlike[0])} is unlike the other columns{more}, and may hold ids, classes or totals; "
+        f"set labels to {listed} if so, or to {rest} to read as data"
+    )
 
 
 def _check(grid: Grid, rows: np.ndarray, data: np.ndarray, names: list[str] | None) -> None:
@@ -199,28 +195,39 @@ def _check(grid: Grid, rows: np.ndarray, data: np.ndarray, names: list[str] | No
 
 
 def find_table(grid: Grid, header: bool | None, labels: Sequence[str | int] | None) -> Table:
-    """The matrix in a grid. `header` and `labels`, if given, replace the guesses."""
+    """The matrix in a grid. `header` replaces the guess; `labels` adds to it, unless it is empty or holds "none"."""
     rows, columns = _body(grid)
     top = _header(grid, rows, columns, header)
     rows = rows[rows != top]
     if not len(rows):
         raise InputError("it holds no table of numbers")
+    rows = _with_broken(grid, rows, columns, top)
     names = None if top is None else _names(grid, top, rows)
-    values, kinds = grid.values[rows], grid.kinds[rows]
-    blank = (kinds == EMPTY).all(0) & np.array([not name for name in names or [""] * len(columns)])
-    aside = _text_columns(values, kinds, names)
-    aside[_chosen(labels or (), names, len(columns))] = True
-    first = np.flatnonzero(aside)[:1]
-    for place in {0, len(rows) - 1} if len(first) and len(rows) > 2 else ():  # a row of classes, or of totals
-        name = grid.row(rows[place])[first[0]]
-        if _SUMMARY_NAME.fullmatch(name) or (re.fullmatch(_CLASS_NAMES, name, re.I) and _whole(values[place])):
-            rows[place] = -1
-    if (rows < 0).any():
-        rows, values = rows[rows >= 0], values[rows >= 0]
-    _check(grid, rows, ~aside & ~blank, names)
-    if labels is None and (~aside & ~blank).any():
-        aside[_id_columns(values, ~aside & ~blank, names)] = True
+    blank = (grid.kinds[rows] == EMPTY).all(0) & np.array([not name for name in names or [""] * len(columns)])
+    words = _text_columns(grid, rows, names)
+    chosen, guess = ([], True) if labels is None else _chosen(labels, names, len(columns))
+    aside = words.copy()
+    aside[chosen] = True
     data, side = ~aside & ~blank, np.flatnonzero(aside)
+    titles = [grid.row(row)[side[0]] for row in rows] if len(side) else None
+    if titles:
+        head = named_rows(grid.values[rows[:50]][:, data], titles[:50])
+        end = len(rows) - named_rows(grid.values[rows[head:][::-1][:50]][:, data], titles[head:][::-1][:50])
+        rows, titles = rows[head:end], titles[head:end]
+    _check(grid, rows, data, names)
+    unlike, places = np.zeros_like(data), np.flatnonzero(data)
+    if guess and len(places) > 1:
+        own = None if names is None else [names[column] for column in places]
+        aside[places], unlike[places] = id_columns(grid.values[np.ix_(rows, places)], own, places[0] == 0)
+    data, side = ~aside & ~blank, np.flatnonzero(aside)
+    if not data.any():
+        raise InputError("every column looks like labels; set labels to none to read the numbers as data")
+    check_thousands(grid, rows, np.flatnonzero(data & ~unlike))
+    if unlike.any():
+        raise _unlike(np.flatnonzero(unlike), np.flatnonzero(aside & ~words), names)
+    values = grid.values[np.ix_(rows, data)]
+    if guess and (totals := unnamed_rows(values, titles, [grid.numbers[row] for row in rows])):
+        rows, values = np.delete(rows, totals), np.delete(values, totals, 0)
     texts = zip(
         *([cells[column] for column in side] for cells in map(grid.row, rows if len(side) else ())), strict=True
     )
@@ -228,7 +235,7 @@ def find_table(grid: Grid, header: bool | None, labels: Sequence[str | int] | No
     for column, text in zip(side, texts, strict=True):
         found[names[column] if names and names[column] not in ("", *found) else f"column {column + 1}"] = text
     return Table(
-        values if data.all() else values[:, data],
+        values,
         next((text for text in found.values() if len(set(text)) == len(text)), None),
         None if names is None else tuple(names[column] for column in np.flatnonzero(data)),
         found,
