@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 MAX_N = 2048
 MAX_D = 10**18
@@ -45,7 +45,7 @@ def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False) -> float:
     """`value` as a finite float in [low, high], or in (low, high) if `strict`."""
     number = _scalar(value)
-    if not isinstance(number, numbers.Real) or isinstance(number, bool) or not abs(number) <= 1.79e308:
+    if not isinstance(number, numbers.Real) or isinstance(number, bool) or not abs(cast(float, number)) <= 1.79e308:
         raise InputError(f"{name} must be a finite number, not {brief(number)}")
     result = float(number)
     if result < low or (strict and result == low):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from hdlss_jax._checks import MAX_D, InputError, brief
+from hdlss_jax._checks import InputError, brief
 from hdlss_jax.engine.driver import Driver
 from hdlss_jax.engine.fields import Statistic
 from hdlss_jax.engine.pipeline import STATISTICS, TRUTH
@@ -16,7 +16,7 @@ from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
 from hdlss_jax.kernels.bits import STREAM_VERSION
 from hdlss_jax.model.spiked import SpikedModel
-from hdlss_jax.model.tails import Explicit
+from hdlss_jax.model.tails import Explicit, PowerLaw
 from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
@@ -93,8 +93,10 @@ def _growth(model: SpikedModel, power: int) -> float:
     """The exponent with which (Σλ^power)^(1/power) over the tail grows in d."""
     if isinstance(model.tail, Explicit) or model.tau2 == 0:
         return math.nan
-    near, far = (model.tail.spectrum(model.m, d).total(power) for d in (MAX_D // 10, MAX_D))
-    return round(math.log10(far / near) / power, 2)
+    if not isinstance(model.tail, PowerLaw):
+        return 1 / power
+    beta = model.tail.beta  # logarithmic factors, at β = 1/power, are left out
+    return round(max(1 / power - beta, 0) + (beta if model.tail.normalize else 0), 12)
 
 
 def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Any]:
