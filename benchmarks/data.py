@@ -102,7 +102,10 @@ def coverage(n: int, sigma2: tuple[float, ...], df: float | None, count: int = 1
     with threadpool_limits(1), mock.patch.multiple(halves, **skipped):
         for seed in range(count):
             x = sample(rng, n, variances, df)
-            fit, centred = hd.fit(x, m, replicates=500, seed=seed), x - x.mean(0)
+            try:
+                fit, centred = hd.fit(x, m, replicates=500, seed=seed), x - x.mean(0)
+            except hd.InputError:  # the samples were taken for dependent ones
+                continue
             directions = fit.scores.T @ centred
             products = directions[:, :m] / np.linalg.norm(directions, axis=1, keepdims=True)
             angles = np.arccos(abs(products.diagonal()))
@@ -117,7 +120,7 @@ def coverage(n: int, sigma2: tuple[float, ...], df: float | None, count: int = 1
             row = {f"{name} %": 100 * np.atleast_2d(hit).mean(0) for name, hit in hits.items()}
             rows.append(row | {"true degrees": np.degrees(angles), "expected degrees": np.degrees(fit.angles)})
     means = {name: np.mean([row[name] for row in rows], 0).round(1).tolist() for name in rows[0]}
-    return {"data sets": count, **means, "target": [92, 98]}
+    return {"data sets": count, "refused": count - len(rows), **means, "target": [92, 98]}
 
 
 def cases() -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:

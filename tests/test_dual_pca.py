@@ -83,11 +83,11 @@ def with_cell(value):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (with_cell(np.nan), r"X\[4, 12000\] is nan"),
-        (with_cell(np.inf), r"X\[4, 12000\] is inf"),
-        (np.ma.masked_greater(with_cell(1e9), 1e8), r"X\[4, 12000\] is nan"),
+        (with_cell(np.nan), "variable 12001 of sample 5, counting from 1, is nan"),
+        (with_cell(np.inf), "variable 12001 of sample 5, counting from 1, is inf"),
+        (np.ma.masked_greater(with_cell(1e9), 1e8), "variable 12001 of sample 5, counting from 1, is nan"),
         (with_cell(1e200), "too large"),
-        (X.T, "pass X.T"),
+        (X.T, "which axis"),
         (X[0], "shape"),
         (X[:1], "one sample"),
         (X * 1j, "real numbers"),

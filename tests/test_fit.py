@@ -143,7 +143,6 @@ def test_units_rotation_and_a_given_count_change_nothing():
         (sample(np.random.default_rng(0), (9,), 5)[0], None, 1, "PC1"),
         (sample(np.random.default_rng(0), (1,), 20, d=20)[0], 1, 1, "PC1"),
         (sample(np.random.default_rng(0), (1e8,))[0], None, 1, "reliable"),
-        (sample(np.random.default_rng(0), (4,))[0][[0, *range(20)]], 1, 1, "PC1"),
         (sample(np.random.default_rng(0), (1,))[0] * np.c_[[1, 30] + [1] * 18], None, 1, "Sample 2 is an outlier"),
         (np.eye(10), None, 0, "No component"),
     ],
@@ -181,6 +180,11 @@ def test_the_command(tmp_path, capsys):
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
     assert run(["fit", str(path), "--log", "--json", "--labels", "1"]) == 0
     np.testing.assert_allclose(json.loads(capsys.readouterr().out)["angles"], hd.fit(x).angles, rtol=1e-3)
-    for flags, message in [(["--log", "--labels", "none"], "positive"), (["--figure", "a.doc"], ".png")]:
+    (tmp_path / "folder.png").mkdir()
+    for flags, message in [
+        (["--log", "--labels", "none"], "positive"),
+        (["--figure", "a.pgf"], ".png"),
+        (["--figure", str(tmp_path / "folder.png")], "must be a file"),
+    ]:
         assert run(["fit", str(path), *flags]) == 2
         assert message in capsys.readouterr().err

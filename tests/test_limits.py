@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import math
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ from scipy import integrate, stats
 import hdlss_jax as hd
 from hdlss_jax import SpikedModel as Model
 from hdlss_jax import limits
+from hdlss_jax.limits.laws import Empirical
 
 # Closed forms from mpmath at 30 digits; quadratures to 11 digits, each by two routes.
 REFERENCES = list(csv.DictReader(Path(__file__).with_name("limit_values.csv").read_text().splitlines()))
@@ -294,3 +296,20 @@ def test_first_order_averages():
 def test_bad_input(call, word):
     with pytest.raises(hd.InputError, match=word):
         call()
+
+
+def test_expect_takes_what_scipy_takes():
+    law, twin = limits.eigenvalue(Model(sigma2=2, tau2=1.5), 10), stats.chi2(10, loc=0.15, scale=0.2)
+    assert law.expect() == pytest.approx(twin.mean())
+    for options in [{}, {"lb": 1}, {"ub": 2}, {"lb": 1, "ub": 2, "conditional": True}, {"lb": 12, "conditional": True}]:
+        for func in (math.sqrt, lambda x: max(x, 0) ** 2, lambda _: 1):
+            expected = twin.expect(func, **options, epsabs=0, epsrel=1e-10)
+            assert law.expect(func, **options) == pytest.approx(expected, rel=1e-6)
+    assert law.expect(math.cos) == pytest.approx(twin.expect(math.cos))
+    assert law.expect(lb=-2, ub=-1) == 0
+    for options in [{"lb": 2, "ub": 1}, {"lb": "a"}, {"ub": -1, "conditional": True}]:
+        with pytest.raises(hd.InputError, match="lb"):
+            law.expect(**options)
+    angle = limits.angle(PAIR, 10)
+    assert angle.expect(lb=0.2, ub=0.5) == pytest.approx(integrate.quad(lambda x: x * angle.pdf(x), 0.2, 0.5)[0])
+    assert Empirical(np.array([1.0, 2, 2, 5])).expect(math.exp, lb=2, ub=4) == pytest.approx(math.exp(2) / 2)

@@ -64,6 +64,7 @@ def test_an_answer_past_the_engine_s_limit(monkeypatch):
         (ONE, {"angle": 1e-5}, "more than 10,000,000"),
         (hd.SpikedModel(sigma2=(1, 1)), {}, "set subspace"),
         (hd.SpikedModel(sigma2=0.5, alpha=0), {}, "not above the tail"),
+        (hd.SpikedModel(sigma2=(1, 5), alpha=(1, 0.9)), {"d": 100}, "at d=100 spike 2 exceeds spike 1"),
         ("model", {}, "SpikedModel"),
     ],
 )

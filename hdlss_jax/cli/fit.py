@@ -40,15 +40,6 @@ def load(file: Path, log: bool, labels: str | None, separator: str | None, **opt
     return logged
 
 
-def _check_figure(path: Path) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"--figure needs a name that ends in .png, .pdf or .svg, not {path.name!r}")
-    if not path.parent.is_dir():
-        raise InputError(f"--figure: there is no folder {str(path.parent)!r}")
-
-
 def fit(
     file: Annotated[Path, typer.Argument(help="A .npy file or delimited text, gzipped or not.")],
     spikes: Spikes = None,
@@ -67,8 +58,7 @@ def fit(
 ) -> None:
     """Fit a spiked model to a data matrix, and say how far its principal components can be trusted."""
     numbers = o.numbers(spikes=spikes, level=level, replicates=replicates, seed=seed)
-    if figure:
-        _check_figure(figure)
+    o.check_picture("--figure", figure)
     x = load(file, log, labels, separator, samples=samples, header=header, decimal=decimal, encoding=encoding)
     from hdlss_jax.inference import fitting
 

@@ -61,9 +61,14 @@ def _stands_out(rng: np.random.Generator, without: Split, found: Split, d: int) 
     return beta <= _STEEPEST or _is_rare(rng, observed, found, PowerLaw(beta).spectrum(0, d), first)
 
 
+def most_spikes(n: int) -> int:
+    """The most spikes that are looked for in n samples."""
+    return min(MAX_SPIKES, (n - 1) // 2)
+
+
 def count_spikes(gram: np.ndarray, d: int, rng: np.random.Generator) -> int:
     """Test from the most spikes down, so that close spikes cannot hide one another."""
-    most, values = min(MAX_SPIKES, (len(gram) - 1) // 2), split(gram, 0).values
+    most, values = most_spikes(len(gram)), split(gram, 0).values
     rank = int(np.sum(values > FLOOR * values[0]))
     if rank <= most:
         return rank

@@ -8,7 +8,8 @@ from scipy import special
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, integer, real
 from hdlss_jax.inference import halves
-from hdlss_jax.inference.counting import MAX_SPIKES, count_spikes
+from hdlss_jax.inference.counting import MAX_SPIKES, count_spikes, most_spikes
+from hdlss_jax.inference.dependence import check_independent, check_pairs
 from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
 from hdlss_jax.inference.pca import as_matrix, gram_matrix, principal_axes
 from hdlss_jax.inference.posterior import Draws, draw_populations
@@ -18,6 +19,7 @@ from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, Steps, Tail
 
 _DRAW_CELLS = 2**22
+_MOST_EXCESS = 1.1  # of the spikes' variance over that of as many sample components
 
 
 def _tail(found: Split, d: int) -> Tail:
@@ -41,7 +43,9 @@ def _remark1(values: np.ndarray, vectors: np.ndarray, trace: float, d: int, leve
 
 def _check_size(n: int, d: int, spikes: Any) -> int | None:
     if d < n:
-        raise InputError(f"X has {n} samples and only {d} variables; fit needs d ≥ n, with samples in rows")
+        raise InputError(
+            f"X has {n} samples and only {d} variables; fit needs d ≥ n, so check which axis is the samples"
+        )
     if n < 3 or (n < 5 and spikes is None):
         raise InputError(f"X has {n} samples; fit needs 5, or 3 if spikes is given")
     if spikes is not None and integer("spikes", spikes, 0, MAX_SPIKES) > n - 2:
@@ -74,11 +78,15 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
     if not unit > (1e-15 * float(abs(x[0].astype(float)).max())) ** 2 * x.size:
         raise InputError("X has no variation: all its samples are the same")
     gram /= unit
+    source = getattr(X, "source", None) if isinstance(X, np.ndarray) else None
+    names = source.samples if source else None
+    check_independent(gram, max(most_spikes(n), given or 0), d, names)
     values, vectors = principal_axes(gram)
     m = count_spikes(gram, d, counting) if given is None else given
     if m > len(values):
         raise InputError(f"spikes={m} is more than the centred data's rank, {len(values)}")
     found = best_split(gram, m)
+    check_pairs(found, names)
 
     size, weights = max(1, _DRAW_CELLS // (n * max(m, 1))), vectors[:, :m] / np.sqrt(values[:m])
     parts = (draw_populations(drawing, found, weights, d, min(size, count - at)) for at in range(0, count, size))
@@ -86,7 +94,7 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
     df, mean_square = scale_law(found, drawing, count)
     angles = np.arccos(np.minimum(abs(np.diagonal(draws.products, axis1=2, axis2=3)), 1))
     subspace = np.arccos(np.minimum(np.linalg.norm(draws.products, axis=3), 1))
-    sizes, levels = draws.spikes * mean_square[:, None, None] * unit / d, draws.noise * mean_square * unit / (d - m)
+    sizes, levels = draws.spikes * unit / d, draws.noise * unit / (d - m)
     draws.scores[...] /= np.sqrt(mean_square)[:, None, None]
 
     def interval(drawn: np.ndarray) -> np.ndarray:
@@ -95,7 +103,10 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         return np.moveaxis(np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0), 0, -1)
 
     # For one Gaussian spike, the harmonic mean is Remark 1's estimate.
-    sigma2, tau2 = 1 / (1 / sizes[:, 0]).mean(0), float(np.median(levels))
+    observed = np.mean(found.scales**2)  # which holds the model's variance to the data's, whatever the scales' law
+    sigma2, tau2 = observed / (1 / sizes[:, 0]).mean(0), float(observed * np.median(levels))
+    if found.scaled and m:  # dividing by the scales inflates spikes whose scores do not grow with them
+        sigma2 *= min(1, _MOST_EXCESS * values[:m].sum() * unit / (n - 1) / d / sigma2.sum())
     law = MultivariateT(float(f"{df:.3g}")) if found.scaled else Gaussian()
     model = SpikedModel(tuple(sigma2.tolist()) or 0.0, 1.0, tau2, _tail(found, d), law)
     order, kept = halving.permutation(n), values[: n - 2]
@@ -106,12 +117,12 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         level=level,
         seed=seed,
         chosen=given is None,
-        source=getattr(X, "source", None) if isinstance(X, np.ndarray) else None,
+        source=source,
         model=model,
         sigma2=sigma2,
-        sigma2_intervals=interval(sizes[:, 1]),
+        sigma2_intervals=interval(sizes[:, 1] * mean_square[:, None]),
         tau2=tau2,
-        tau2_interval=interval(levels),
+        tau2_interval=interval(levels * mean_square),
         effective_dimension=min(found.dimension, d - m) if found.noise[0] > FLOOR * found.values[0] else 0.0,
         effective_dimension_interval=interval(draws.dimension),
         sample_scales=found.scales / np.median(found.scales),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from hdlss_jax.limits.sampling import wishart_factors
 from hdlss_jax.model.shapes import Spectrum
 
 FLOOR = 1e-13  # of the largest eigenvalue; anything below is rounding
@@ -88,23 +89,26 @@ def best_split(gram: np.ndarray, spikes: int) -> Split:
 
 
 def scale_law(found: Split, rng: np.random.Generator, count: int) -> tuple[float, np.ndarray]:
-    """The degrees of freedom of the t law behind the scales, and draws of E r² given the scales."""
+    """The degrees of freedom of the t law behind the scales, and draws of E r² given the scales.
+
+    Half the draws are the t law's, which knows of large samples that were not seen. It sets E r² by the smallest
+    scales, and overstates it for other laws, so the rest are the Bayesian bootstrap of the mean of r².
+    """
     if not found.scaled:
         return np.inf, np.ones(count)
     precisions, shapes = found.scales**-2, _DFS / 2
+    # A scale below the error of the others' mean cannot be measured, and may have collapsed.
+    precisions = np.minimum(precisions, np.sort(precisions)[:-1].sum())
     n, total = len(precisions), precisions.sum()
     # 1/r² is gamma, with the rate integrated out. The prior is even in log(df − 2).
     evidence = shapes * np.log(precisions / total).sum() + special.gammaln(n * shapes) - n * special.gammaln(shapes)
     weights = np.exp(evidence - evidence.max())
     drawn = rng.choice(shapes, count, p=weights / weights.sum())
-    return float(np.median(2 * drawn)), rng.gamma(n * drawn) / total / (drawn - 1)
-
-
-def wishart_factors(rng: np.random.Generator, df: np.ndarray, size: int) -> np.ndarray:
-    """Bartlett's lower triangular factors of Wishart matrices, one for each df above size − 1."""
-    factors = np.tril(rng.standard_normal((len(df), size, size)), -1)
-    factors[:, np.arange(size), np.arange(size)] = np.sqrt(rng.chisquare(df[:, None] - np.arange(size)))
-    return factors
+    mean_square, shares = rng.gamma(n * drawn) / total / (drawn - 1), np.zeros((2, count // 2))
+    for square in found.scales**2:
+        shares += np.outer([square, 1], rng.exponential(size=count // 2))
+    mean_square[: count // 2] = shares[0] / shares[1]
+    return float(np.median(2 * drawn)), mean_square
 
 
 def gaussian_duals(rng: np.random.Generator, count: int, n: int, spikes: np.ndarray, tail: Spectrum) -> np.ndarray:

@@ -52,7 +52,7 @@ def as_matrix(data: Any) -> np.ndarray:
     if not np.can_cast(x.dtype, np.longdouble):
         raise InputError(f"X must hold real numbers, not {x.dtype}")
     if len(x) > MAX_N:
-        raise InputError(f"X has {len(x):,} rows, past the limit of {MAX_N} samples; if those are variables, pass X.T")
+        raise InputError(f"X has {len(x):,} samples, past the limit of {MAX_N}; check which axis is the samples")
     return x
 
 
@@ -88,7 +88,8 @@ def gram_matrix(x: np.ndarray, center: bool = True) -> np.ndarray:
             gram += block @ block.T
             if not np.isfinite(gram.trace()):
                 for row, column in np.argwhere(~np.isfinite(x[:, columns]))[:1] + np.array([0, columns.start]):
-                    raise InputError(f"X[{row}, {column}] is {x[row, column]}; fill or drop missing values first")
+                    cell = f"variable {column + 1} of sample {row + 1}, counting from 1, is {x[row, column]}"
+                    raise InputError(f"in X, {cell}; fill or drop missing values first")
                 raise InputError("X holds values too large to square; rescale it")
     return gram
 

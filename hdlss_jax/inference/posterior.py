@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdlss_jax.inference.noise import FLOOR, Split, wishart_factors
+from hdlss_jax.inference.noise import FLOOR, Split
+from hdlss_jax.limits.sampling import wishart_factors
 
 _SWEEPS = 10
 # The prior's weight on two spikes being equal, against a unit of their log ratio. Intervals need the larger

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import brief
-from hdlss_jax.inference.counting import MAX_SPIKES
+from hdlss_jax.inference.counting import most_spikes
 from hdlss_jax.inference.reading import Source
 from hdlss_jax.model.scores import MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
@@ -129,7 +129,7 @@ class Fit:
         if not m:
             return "No component stands out from the noise." if self.chosen else "No spike was fitted, as asked."
         count = f"{m} component{'s stand' if m > 1 else ' stands'} out from the noise"
-        count += ", the most that is tested" * (m == min(MAX_SPIKES, (self.n - 1) // 2))
+        count += ", the most that is tested" * (m == most_spikes(self.n))
         sentences = [f"{count}." if self.chosen else f"{m} spike{'s were' if m > 1 else ' was'} fitted, as asked."]
         for verdict, meaning in meanings.items():
             if names := [f"PC{i + 1}" for i, own in enumerate(self.verdicts) if own == verdict]:

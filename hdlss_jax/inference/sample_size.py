@@ -153,8 +153,16 @@ def plan(
     component = integer("component", component, 0, model.m - 1)
     probability = None if probability is None else real("probability", probability, 0.01, 0.99)
     spikes, spectrum = model.eigenvalues(size), model.spectrum(size)
-    if spikes[component] <= model.tail_factor * spectrum.values(spectrum.largest(1)).sum():
+    if np.sort(spikes)[-1 - component] <= model.tail_factor * spectrum.values(spectrum.largest(1)).sum():
         raise InputError(f"no n finds PC{component + 1}: at d={size:.3g} its spike is not above the tail's eigenvalues")
+    # Spikes are listed in the order of their limit, and components in that of their size at this d.
+    larger, smaller = spikes[component:] > spikes[component], spikes[:component] < spikes[component]
+    for other in [] if subspace else [*np.flatnonzero(smaller), *(component + np.flatnonzero(larger))]:
+        first, second = sorted((other + 1, component + 1))
+        raise InputError(
+            f"no n brings PC{component + 1} to spike {component + 1}: at d={size:.3g} spike {second} exceeds "
+            f"spike {first}; raise d, or set subspace"
+        )
 
     def measure(angles: np.ndarray) -> float:
         return float(angles.mean() if probability is None else np.quantile(angles, probability))

@@ -132,14 +132,44 @@ class Law(Described, abc.ABC):
         tail = (1 - real("confidence", confidence, 0, 1)) / 2
         return float(self.ppf(tail)), float(self.isf(tail))
 
-    def expect(self, func: Callable[[np.ndarray], Any]) -> float:
-        """E func(X), for a smooth function of arrays."""
-        nodes, weights = self._rule()
-        return float(np.average(func(nodes[weights > 0]), weights=weights[weights > 0]))
+    def _rule_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes from low to high, and their probabilities: the tanh-sinh rule on the quantile function."""
+        upper = bool(self.cdf(low) > 0.5)  # count from the nearer end, to keep a far tail's digits
+        start, stop = self.sf([high, low]) if upper else self.cdf([low, high])
+        steps = np.arange(-100, 101) / 32
+        shares = special.expit(np.pi * np.sinh(steps))
+        p = start + (stop - start) * shares
+        weights = (stop - start) * np.pi / 32 * np.cosh(steps) * shares * shares[::-1]
+        return self._invert(p, upper), weights * ((p > 0) & (p < 1))
+
+    def expect(
+        self,
+        func: Callable[[Any], Any] | None = None,
+        lb: float | None = None,
+        ub: float | None = None,
+        conditional: bool = False,
+    ) -> float:
+        """E func(X) over lb ≤ X ≤ ub, or given that event if `conditional`, for a smooth function of a number."""
+        if lb is None and ub is None:
+            nodes, weights = self._rule()
+            conditional = True  # these weights have any sum
+        else:
+            ends = as_numbers("lb and ub", [-np.inf if lb is None else lb, np.inf if ub is None else ub])
+            if not ends[0] <= ends[1]:
+                raise InputError(f"lb must be at most ub, not {brief(lb)} and {brief(ub)}")
+            nodes, weights = self._rule_between(*ends)
+        nodes, weights = nodes[weights > 0], weights[weights > 0]
+        try:
+            values = np.broadcast_to(nodes if func is None else func(nodes), nodes.shape)
+        except (TypeError, ValueError):  # SciPy passes one number at a time, so func need not take arrays
+            values = np.fromiter(map(func or float, nodes), float)
+        if conditional and not len(nodes):
+            raise InputError("conditional=True needs lb and ub that hold some probability")
+        return float(np.sum(values * weights) / (weights.sum() if conditional else 1))
 
     def mean(self) -> float:
         """The mean, which may be infinite."""
-        return self.expect(lambda x: x) if self.tail_index > 1 else np.inf
+        return self.expect() if self.tail_index > 1 else np.inf
 
     def var(self) -> float:
         """The variance, which may be infinite."""
@@ -203,6 +233,10 @@ class Empirical(Law):
 
     def _rule(self) -> tuple[np.ndarray, np.ndarray]:
         return self._values, np.ones(len(self._values))
+
+    def _rule_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+        slack = np.nan_to_num(ROUNDING * np.abs(self._values), posinf=0)
+        return self._values, ((low <= self._values + slack) & (self._values - slack <= high)) / len(self._values)
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self._values, count)

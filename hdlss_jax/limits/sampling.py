@@ -41,12 +41,12 @@ class Limit(NamedTuple):
         return np.arctan2(sines, cosines * (cosines > 1e-15))[:, ::-1]
 
 
-def _wishart(m: int, df: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Z′Z for Gaussian scores, by Bartlett's factor, at a cost free of n."""
-    factor = np.zeros((count, m, m))
-    factor[:, np.tri(m, k=-1, dtype=bool)] = rng.standard_normal((count, m * (m - 1) // 2))
-    factor[:, np.eye(m, dtype=bool)] = np.sqrt(rng.chisquare(df - np.arange(m), (count, m)))
-    return factor @ factor.mT
+def wishart_factors(rng: np.random.Generator, df: np.ndarray, size: int) -> np.ndarray:
+    """Bartlett's lower triangular factors of Wishart matrices, one for each df above size − 1."""
+    factors = np.zeros((len(df), size, size))
+    factors[:, np.tri(size, k=-1, dtype=bool)] = rng.standard_normal((len(df), size * (size - 1) // 2))
+    factors[:, np.eye(size, dtype=bool)] = np.sqrt(rng.chisquare(df[:, None] - np.arange(size)))
+    return factors
 
 
 def _eigenpairs(block: np.ndarray, group: Group, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +151,8 @@ def sample_limit(setting: Setting, which: Sequence[int], statistic: Callable[[Li
 
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         if bartlett:
-            limit = _theorem2(setting, _wishart(m, n - setting.center, count, rng), which, rng)
+            factors = wishart_factors(rng, np.full(count, n - setting.center), m)  # at a cost free of n
+            limit = _theorem2(setting, factors @ factors.mT, which, rng)
         else:
             z, squares = draw_scores(model, n, count, rng)
             z = z - z.mean(2, keepdims=True) if setting.center else z
