@@ -16,7 +16,7 @@ import hdlss_jax as hd
 from hdlss_jax.engine.driver import Driver
 from hdlss_jax.studies import storage
 
-OPTIONS = {"n": 10, "d": [1e4, 1e6], "alpha": [1, 2], "seed": 5}
+OPTIONS = {"n": 10, "d": [1e4, 1e6], "alpha": [1, 2], "seed": 5, "batch_size": 512}
 
 
 def study(replicates, **options):
@@ -139,7 +139,8 @@ WORKER = """
             heartbeat_timeout_seconds=30,
         )
     from hdlss_jax.cli.main import run
-    from hdlss_jax.engine.schedule import Schedule
+    from hdlss_jax.engine.schedule import Schedule, sizes
+    sizes.choose_batch = lambda *_: 512
     from hdlss_jax.studies import storage
     storage._COMMIT_SECONDS, Schedule.few_seconds, append = 0, lambda self: 512, storage.FileStore.append
     def telling(self, arrays):
