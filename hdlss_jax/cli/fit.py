@@ -12,7 +12,7 @@ from hdlss_jax.cli.output import print_json
 Spikes = Annotated[str | None, o.text("--spikes", "How many spikes; by default chosen by simulation.")]
 Log = Annotated[bool, typer.Option("--log", help="Take natural logarithms first.")]
 Samples = Annotated[str | None, o.text("--samples", "rows or columns; by default the shorter axis.", "AXIS")]
-Labels = Annotated[str | None, o.text("--labels", "Columns that are not data, by name or from 1; or none.", "LIST")]
+Labels = Annotated[str | None, o.text("--labels", "More columns to set aside, by name or from 1; or none.", "LIST")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a row names the columns.")]
 Separator = Annotated[str | None, o.text("--separator", "Between cells: one character, tab or space.", "TEXT")]
 Decimal = Annotated[str | None, o.text("--decimal", "The decimal mark: a point or a comma.", "MARK")]

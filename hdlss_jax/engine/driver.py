@@ -16,7 +16,6 @@ from jax import Array
 from hdlss_jax._checks import choice, integer
 from hdlss_jax.engine.blas import single_blas_thread
 from hdlss_jax.engine.devices import compiled, default_threads, find_devices
-from hdlss_jax.engine.fields import FIELDS
 from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.engine.schedule import Schedule, Task
@@ -59,9 +58,8 @@ def _which(seed: int, replicates: range) -> np.ndarray:
 def _keys(which: Array, size: int) -> Array:
     """The replicates' key data, repeated to fill the shape (size, 2)."""
     seed, first, count = which
-    return bits.once(
-        jnp.stack(bits.replicate_keys(bits.halves(seed), first + jnp.arange(size, dtype=np.uint64) % count), 1)
-    )
+    replicates = first + jnp.arange(size, dtype=np.uint64) % count
+    return bits.once(jnp.stack(bits.replicate_keys(bits.halves(seed), replicates), 1))
 
 
 def stream(
@@ -88,14 +86,11 @@ def finish(
     """The fields of a batch of the given size, and which replicates are finite."""
     layout, size = static
     streamed = None if streamed is None else scale * streamed
-    noise, spare = (
-        draw_noise(layout, constants, _keys(which, size), streamed),
-        jnp.arange(size, dtype=np.uint64) >= which[2],
-    )
+    noise = draw_noise(layout, constants, _keys(which, size), streamed)
+    spare = jnp.arange(size, dtype=np.uint64) >= which[2]
     fields = compute_fields(layout, constants, noise, numbers, spare)
-    return fields, spare | jnp.isfinite(
-        sum(fields[name].reshape(size, -1).sum(1) for name in FIELDS[:2]) + fields["sine_distance"]
-    )
+    total = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
+    return fields, spare | jnp.isfinite(total)
 
 
 class Driver:

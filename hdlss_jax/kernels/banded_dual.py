@@ -70,10 +70,8 @@ def _by_bisection(form: _Form, sizes: Array, k: int, m: int) -> tuple[Array, Arr
     """Values (k, R); the vectors' products with the rows (k, p, R); v′·band·v (m, m, R); trust; the vectors."""
     n, width, matrix = len(form.band), len(form.corner), form.matrix()
     phi = jnp.pad(sizes**2, ((0, n - len(sizes)), (0, 0)))[: k + 1]  # Weyl's inequalities, with room for rounding
-    low, high = (
-        phi * (1 - 1e-9) + jnp.maximum(form.low, 0) * (1 - 1e-14),
-        phi * (1 + 1e-9) + form.high * (1 + 1e-14),
-    )
+    low = phi * (1 - 1e-9) + jnp.maximum(form.low, 0) * (1 - 1e-14)
+    high = phi * (1 + 1e-9) + form.high * (1 + 1e-14)
     values, v, converged = leading_eigenpairs(matrix, low, high, k)
     products = [total(x.swapaxes(0, 1)[:, None] * v[: x.shape[1], :, None]) for x in (form.corner, form.added)]
     lead = once(v[:, :m])

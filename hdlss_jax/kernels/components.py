@@ -7,6 +7,7 @@ a few dominant rows) goes to an SVD of the stacked factor [W′; F′], where FF
 import functools
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,8 +65,13 @@ def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Compon
 
     `light` is for when the time to compile matters more than the time to solve.
     """
+    p, n, count = len(dual.rows), dual.n, dual.rows.shape[-1]
+    if dual.factor is None:
+        chex.assert_shape(dual.gram, (count, n, n))
+    else:
+        chex.assert_shape([dual.rows, dual.factor], [(p, p, count), (n, p + 1, count)])
     fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (_banded_or_svd, _by_svd))
-    if len(dual.rows) > dual.n:
+    if p > n:
         return sure(dual)
     # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
     return lax.platform_dependent(dual, cpu=sure, default=fast) if light else fast(dual)
