@@ -22,7 +22,7 @@ def brute_force(x, m, k=None, q=None, center=False):
     _, s, u = np.linalg.svd(x, full_matrices=False)
     null = s <= 1e-13 * s[0]
     u[null] = 0
-    u *= np.array([-1 if row[i if i < q else 0] < 0 else 1 for i, row in enumerate(u)])[:, None]
+    u *= np.array([-1 if row[i if i < q and x[:, i].any() else 0] < 0 else 1 for i, row in enumerate(u)])[:, None]
 
     def angle(row, inside):
         return (

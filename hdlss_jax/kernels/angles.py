@@ -25,8 +25,9 @@ def measure(found: Components, n: int, k: int) -> dict[str, Array]:
     count, q, _ = found.loadings.shape
     m = len(found.outside)
     own = (np.arange(q) == np.where(np.arange(count) < q, np.arange(count), 0)[:, None])[:, :, None]
-    signs = jnp.where(total(found.loadings * own, 1) < 0, -1.0, 1.0)[:, None]
-    products = found.loadings * signs + 0.0  # adding 0 clears the sign of −0
+    along = total(found.loadings * own, 1)  # exactly 0 for a direction of variance 0, and then u_1 sets the sign
+    signs = jnp.where(jnp.where(along == 0, found.loadings[:, 0], along) < 0, -1.0, 1.0)[:, None]
+    products = found.loadings * signs
 
     def angle(inside: np.ndarray, size: int) -> Array:
         squares = products[:size] ** 2
