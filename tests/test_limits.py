@@ -158,6 +158,33 @@ def test_multivariate_t_against_dense_sampling():
     assert fits(values[:, 2] / 4, limits.eigenvalue(model, 4, component=2, samples=10_000))
 
 
+@pytest.mark.parametrize(("alpha", "center"), [(1, False), ((2, 1, 1), True)])
+def test_both_solvers_of_the_multivariate_t_limit_agree(alpha, center, monkeypatch):
+    model, found = Model((3, 2, 1), alpha, scores=hd.scores.MultivariateT(5)), []
+    for reach in (1e4, 0):
+        monkeypatch.setattr("hdlss_jax.limits.sampling._DENSE_RANGE", reach)
+        found.append(limits.canonical_angles(model, 5, center=center, samples=200).rvs(200, 0))
+    assert not np.array_equal(*found)
+    np.testing.assert_allclose(*found, atol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "n"), [("angle", 2), ("sine", 300)])
+def test_many_points_give_what_a_few_do(name, n):
+    law = LAWS[name](PAIR, n)
+    x = np.concatenate([law.rvs(20_000, 0), np.linspace(-0.1, 1.6, 20_000), [np.nan, 1e-200]])
+    few = np.r_[: len(x) : 200, -2, -1]
+    np.testing.assert_allclose(law.pdf(x)[few], law.pdf(x[few]), rtol=1e-10)
+    p = np.geomspace(1e-8, 0.5, 20_000)  # further out, an angle near π/2 has too few digits
+    np.testing.assert_allclose([law.cdf(law.ppf(p)), law.sf(law.isf(p))], [p, p], rtol=1e-7)
+
+
+def test_what_cannot_fit_in_memory_is_refused():
+    joint, side = limits.canonical_angles(PAIR, 5), np.broadcast_to(0.1, 10**8)
+    for call in (lambda: limits.angle(PAIR, 5).rvs(1e16), lambda: joint.pdf(side[:, None], side)):
+        with pytest.raises(hd.InputError, match="more than memory holds"):
+            call()
+
+
 def test_multivariate_t_at_a_large_n():
     model = Model(1e6, scores=hd.scores.MultivariateT(8))
     law = limits.eigenvalue(model, 2000, samples=100)

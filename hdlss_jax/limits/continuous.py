@@ -8,7 +8,9 @@ import numpy as np
 from scipy import special
 
 from hdlss_jax.limits.laws import Law
-from hdlss_jax.limits.quadrature import LOG_WEIGHTS, OFFSETS, Antiderivative, Function, bisect
+from hdlss_jax.limits.quadrature import LOG_WEIGHTS, OFFSETS, Antiderivative, Function, Interpolant
+
+_MANY = 4000  # points, which cost as much to integrate one by one as an interpolant does to make
 
 
 class Positive(Law, abc.ABC):
@@ -57,24 +59,25 @@ class Tabulated(Positive):
         """The distribution function of t, made on first use."""
         return Antiderivative(self._log_density)
 
+    @functools.cached_property
+    def _interpolant(self) -> Interpolant:
+        return Interpolant(self._log_density, self.table.edges)
+
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return self._log_density(np.log(x / self._scale)) - np.log(x)
+        return (self._interpolant if len(x) > _MANY else self._log_density)(np.log(x / self._scale)) - np.log(x)
 
     def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
         return self.table.mass(np.log(x / self._scale), upper)
 
     def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
-        low, high = (np.full_like(p, end) for end in self.table.edges[[0, -1]])
-        t = bisect(lambda t: (self.table.mass(t, upper) < p) != upper, low, high, 60)
+        t = self.table.inverse(p, upper)
         return np.where(p == upper, 0, np.where(p == 1 - upper, np.inf, self._scale * np.exp(t)))
 
     def _rule(self) -> tuple[np.ndarray, np.ndarray]:
         return self._scale * np.exp(self.table.nodes), self.table.weights
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        edges = self.table.edges
-        t = np.linspace(edges[:-1], edges[1:], 512, endpoint=False, axis=1).ravel()
-        return self._scale * np.exp(np.interp(rng.random(count), np.maximum.accumulate(self.table.mass(t, False)), t))
+        return self._scale * np.exp(np.interp(rng.random(count), *self.table.grid(False)))
 
 
 class Map(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import MAX_N, InputError, integer
+from hdlss_jax.limits.arrays import as_numbers
 from hdlss_jax.limits.conditions import concrete
 from hdlss_jax.limits.continuous import ScaledChiSquare
-from hdlss_jax.limits.laws import as_numbers
 from hdlss_jax.limits.scores import draw_scores, sample
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.limits.theorems import eigenvalue_power

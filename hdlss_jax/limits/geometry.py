@@ -4,10 +4,10 @@ import numpy as np
 
 from hdlss_jax.limits.conditions import concrete, tail_growth
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
-from hdlss_jax.limits.laws import Law, PointMass, from_sample
+from hdlss_jax.limits.laws import Law, PointMass, described, from_sample
 from hdlss_jax.limits.scores import draw_scores, sample
 from hdlss_jax.limits.setting import Setting
-from hdlss_jax.limits.theorems import described, eigenvalue_power
+from hdlss_jax.limits.theorems import eigenvalue_power
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 

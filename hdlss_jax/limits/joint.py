@@ -2,17 +2,18 @@
 
 import abc
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from hdlss_jax._checks import InputError
+from hdlss_jax.limits.arrays import as_numbers, check_room, in_parts
 from hdlss_jax.limits.continuous import ANGLE, Map, Mapped, power_map
-from hdlss_jax.limits.laws import ROUNDING, Described, Law, as_numbers, draw_arguments
-from hdlss_jax.limits.sampling import sample_limit
+from hdlss_jax.limits.laws import PART, ROUNDING, Described, Law, described, draw_arguments
+from hdlss_jax.limits.sampling import Limit, sample_limit
 from hdlss_jax.limits.setting import Group, Setting
-from hdlss_jax.limits.theorems import described
 from hdlss_jax.model.spiked import SpikedModel
 
 _KERNELS = 10_000  # draws in a density estimate, whose cost is this many terms for each point
@@ -26,6 +27,7 @@ class JointLaw(Described, abc.ABC):
 
     m: int
     _top: float
+    _part = PART
 
     @abc.abstractmethod
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
@@ -37,22 +39,27 @@ class JointLaw(Described, abc.ABC):
     def _points(self, x: tuple[Any, ...]) -> np.ndarray:
         arrays = [as_numbers("x", entry) for entry in x]
         try:
-            points = np.stack(np.broadcast_arrays(*arrays), -1) if len(arrays) == self.m else np.squeeze(arrays, 0)
+            columns = np.broadcast_arrays(*(arrays if len(x) == self.m else np.moveaxis(np.squeeze(arrays, 0), -1, 0)))
         except ValueError:
-            points = np.empty(0)
-        if points.shape[-1:] != (self.m,):
+            columns = ()
+        if len(columns) != self.m:
             shapes = ", ".join(str(array.shape) for array in arrays)
             raise InputError(f"x must be {self.m} arrays that broadcast, or one with that many columns; got {shapes}")
-        return points
+        check_room("x", (self.m + 2) * columns[0].size)
+        return np.stack(columns, -1)
 
     def logpdf(self, *x: Any) -> Any:
         """The logarithm of the density."""
         points = self._points(x)
-        inside = np.all((points >= 0) & (points <= self._top) & np.isfinite(points), -1)
-        inside &= np.all(points[..., 1:] <= points[..., :-1], -1)
-        result = np.where(np.isnan(points).any(-1), np.nan, -np.inf)
-        result[inside] = self._logpdf(points[inside])
-        return result[()]
+
+        def part(rows: np.ndarray) -> np.ndarray:
+            inside = np.all((rows >= 0) & (rows <= self._top) & np.isfinite(rows), 1)
+            inside &= np.all(rows[:, 1:] <= rows[:, :-1], 1)
+            result = np.where(np.isnan(rows).any(1), np.nan, -np.inf)
+            result[inside] = self._logpdf(rows[inside])
+            return result
+
+        return in_parts(part, points.reshape(-1, self.m), self._part).reshape(points.shape[:-1])[()]
 
     def pdf(self, *x: Any) -> Any:
         """The density: 0 outside the support or out of order, and infinite where a degenerate law lives."""
@@ -60,8 +67,8 @@ class JointLaw(Described, abc.ABC):
 
     def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
         """Random draws, with a last axis of length m."""
-        shape, rng = draw_arguments(size, random_state)
-        return self._draw(int(np.prod(shape)), rng).reshape(*shape, self.m)
+        shape, rng = draw_arguments(size, random_state, self.m)
+        return self._draw(math.prod(shape), rng).reshape(*shape, self.m)
 
 
 class _Single(JointLaw):
@@ -100,22 +107,32 @@ class _Pair(JointLaw):
 class _Sampled(JointLaw):
     """The law of a sample. Its density is a Gaussian kernel estimate with Scott's bandwidths."""
 
+    _part = 16
+
     def __init__(self, values: np.ndarray, top: float) -> None:
         self._values, self.m, self._top = values, values.shape[1], top
         self._fixed = np.isclose(values, values[0], ROUNDING, 0).all(0)
         self.kind, self.samples = ("point mass", None) if self._fixed.all() else ("empirical", len(values))
 
+    @functools.cached_property
+    def _kernels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The mean and the widths; and in those units, each kernel's centre and its log height at the origin."""
+        mean, count = self._values.mean(0), min(_KERNELS, len(self._values))
+        width = self._values.std(0) * count ** (-1 / (self.m + 4))
+        centres = (self._values[:count] - mean) / width
+        heights = -np.sum(centres**2, 1) / 2 - np.log(width * (2 * np.pi) ** 0.5).sum() - np.log(count)
+        return mean, width, centres, heights
+
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
         if self._fixed.any():
             return np.where(np.isclose(x, self._values[0], ROUNDING, 0)[:, self._fixed].all(1), np.inf, -np.inf)
-        centres, mean = self._values[:_KERNELS], self._values.mean(0)
-        width = self._values.std(0) * len(centres) ** (-1 / (self.m + 4))
-        centres, x = (centres - mean) / width, np.minimum(x - mean, 1e100 * width) / width
-        halves = np.sum(centres**2, 1) / 2
-        sums = [special.logsumexp(part @ centres.T - halves, 1) for part in np.array_split(x, len(x) // 16 + 1)]
-        return (
-            np.concatenate(sums) - np.sum(x**2, 1) / 2 - np.log(width * (2 * np.pi) ** 0.5).sum() - np.log(len(centres))
-        )
+        mean, width, centres, heights = self._kernels
+        x = np.minimum(x - mean, 1e100 * width) / width
+        terms = x @ centres.T
+        terms += heights
+        top = terms.max(1, keepdims=True)
+        terms -= top  # in place, which SciPy's logsumexp is not
+        return top[:, 0] + np.log(np.exp(terms, out=terms).sum(1)) - np.sum(x**2, 1) / 2
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self._values, count)
@@ -159,5 +176,5 @@ def canonical_angles(
     setting = Setting.of(model, n, center, samples, seed)
     setting.directed_group(model.m - 1)
     law = _formula(setting, True)
-    law = law or _Sampled(sample_limit(setting, range(model.m), lambda x: x.canonical_angles()), np.pi / 2)
+    law = law or _Sampled(sample_limit(setting, range(model.m), Limit.canonical_angles), np.pi / 2)
     return described(law, "the canonical angles")

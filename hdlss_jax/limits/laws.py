@@ -2,36 +2,29 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
 
 from hdlss_jax._checks import InputError, brief, integer, real
+from hdlss_jax.limits.arrays import as_numbers, check_room, in_parts
 
+PART = 2**14  # points at once
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom
 
 
-def as_numbers(name: str, value: Any) -> np.ndarray:
-    """`value` as a float64 array."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError):
-        array = np.asarray(None)
-    if array.dtype.kind not in "iuf":
-        raise InputError(f"{name} must be a number or an array of numbers, not {brief(value)}")
-    return array.astype(float)
-
-
-def draw_arguments(size: Any, random_state: Any) -> tuple[tuple[int, ...], np.random.Generator]:
-    """The shape and the generator that SciPy's arguments to `rvs` stand for."""
+def draw_arguments(size: Any, random_state: Any, width: int = 1) -> tuple[tuple[int, ...], np.random.Generator]:
+    """The shape and the generator that SciPy's arguments to `rvs` stand for. A draw has `width` numbers."""
     sizes = () if size is None else size if isinstance(size, tuple | list) else (size,)
+    shape = tuple(integer("size", entry, 0) for entry in sizes)
+    check_room(f"size={brief(size)}", 2 * width * math.prod(shape))
     try:
-        rng = np.random.default_rng(random_state)
+        return shape, np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise InputError(f"random_state must be a seed or a NumPy generator, not {brief(random_state)}") from None
-    return tuple(integer("size", entry, 0) for entry in sizes), rng
 
 
 class Described:
@@ -54,6 +47,9 @@ class Described:
 
     def __repr__(self) -> str:
         return f"<Law of {self.description}: {self.kind}{f', from {self.samples:,} draws' if self.samples else ''}>"
+
+
+AnyLaw = TypeVar("AnyLaw", bound=Described)
 
 
 class Law(Described, abc.ABC):
@@ -88,10 +84,14 @@ class Law(Described, abc.ABC):
 
     @staticmethod
     def _apply(function: Callable[..., np.ndarray], x: np.ndarray, *arguments: Any) -> Any:
-        result, known = np.full(x.shape, np.nan), ~np.isnan(x)
-        with np.errstate(divide="ignore", over="ignore"):
-            result[known] = function(x[known], *arguments)
-        return result[()]
+        def part(points: np.ndarray) -> np.ndarray:
+            result, known = np.full(len(points), np.nan), ~np.isnan(points)
+            with np.errstate(divide="ignore", over="ignore"):
+                result[known] = function(points[known], *arguments)
+            return result
+
+        check_room("an argument of this size", 2 * x.size)
+        return in_parts(part, x.ravel(), PART).reshape(x.shape)[()]
 
     def logpdf(self, x: Any) -> Any:
         """The logarithm of the density."""
@@ -183,7 +183,7 @@ class Law(Described, abc.ABC):
     def rvs(self, size: Any = None, random_state: Any = None) -> Any:
         """Random draws. `random_state` is a seed or a NumPy generator."""
         shape, rng = draw_arguments(size, random_state)
-        return self._draw(int(np.prod(shape)), rng).reshape(shape)[()]
+        return self._draw(math.prod(shape), rng).reshape(shape)[()]
 
 
 class Empirical(Law):
@@ -253,6 +253,12 @@ class PointMass(Empirical):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]} at {self.atoms[0]:.6g}>"
+
+
+def described(law: AnyLaw, description: str) -> AnyLaw:
+    """The law, named."""
+    law.description = description
+    return law
 
 
 def from_sample(values: np.ndarray) -> Law:

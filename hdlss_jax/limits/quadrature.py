@@ -1,10 +1,13 @@
 """Integrals of sharply peaked functions, many at once. Integrands are given by their logarithms."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
+
+from hdlss_jax.limits.arrays import in_parts
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -16,6 +19,7 @@ OFFSETS, LOG_WEIGHTS = np.sinh(_GRID) / 100, np.log(_STEP * np.cosh(_GRID) / 100
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
 _TO_SERIES = legendre.legvander(_NODES, 15) * _WEIGHTS[:, None] * (np.arange(16) + 0.5)
+_TO_POWERS = np.array([np.pad(legendre.leg2poly(row[: i + 1]), (0, 16 - i)) for i, row in enumerate(np.eye(17))]).T
 
 
 def _evaluate(log_f: Function, t: np.ndarray) -> np.ndarray:
@@ -42,9 +46,7 @@ def log_integral(log_f: Callable[[np.ndarray, np.ndarray], np.ndarray], points: 
 
         return special.logsumexp(_evaluate(at, _peak(at, len(column), _REACH, 5) + OFFSETS) + LOG_WEIGHTS, 1)
 
-    column = points.reshape(-1, 1)
-    parts = [part(column[start : start + 128]) for start in range(0, len(column), 128)]
-    return np.concatenate([np.empty(0), *parts]).reshape(points.shape)
+    return in_parts(part, points.reshape(-1, 1), 128).reshape(points.shape)
 
 
 def bisect(too_low: Function, low: np.ndarray, high: np.ndarray, steps: int = 50) -> np.ndarray:
@@ -56,61 +58,131 @@ def bisect(too_low: Function, low: np.ndarray, high: np.ndarray, steps: int = 50
     return low + width
 
 
+def _graded_panels(log_f: Function) -> np.ndarray:
+    """Edges that spread from the peak until nothing is left. One is at 0, where a density may have a kink."""
+    peak = _peak(log_f, 1, _REACH, 15).item()
+    steps = 2.0 ** np.arange(-45, 8)
+    sides = peak + np.stack([-steps, steps])
+    falls = _evaluate(log_f, np.array([peak])) - _evaluate(log_f, sides)
+    edges = [np.array([peak])]
+    for side, fall in zip(sides, falls, strict=True):
+        first, last = np.argmax(fall > 0.5), np.flatnonzero(fall < 70).max(initial=0) + 1
+        edges.append(side[min(first, last) : last + 1])
+    found = np.concatenate(edges)
+    return np.unique(np.append(found, np.clip(0, found.min(), found.max())))
+
+
+def _refine(log_f: Function, edges: np.ndarray, is_rough: Callable[..., np.ndarray], depth: int) -> tuple[Any, ...]:
+    """Halve the panels that are rough, given their half widths and log_f at their nodes. Returns edges, nodes, logs."""
+    left, right, done = edges[:-1], edges[1:], []
+    for level in range(depth + 1):
+        half = (right - left)[:, None] / 2
+        nodes = left[:, None] + half * (1 + _NODES)
+        logs = _evaluate(log_f, nodes)
+        rough = is_rough(half, logs)
+        rough &= level < depth and rough.sum() < 40  # more would be chasing the noise of an inner integral
+        done.append((left[~rough], nodes[~rough], logs[~rough]))
+        if not rough.any():
+            break
+        middle = (left + right)[rough] / 2
+        left, right = np.append(left[rough], middle), np.append(middle, right[rough])
+    left, nodes, logs = map(np.concatenate, zip(*done, strict=True))
+    order = np.argsort(left)
+    return np.append(left[order], edges[-1]), nodes[order], logs[order]
+
+
+class _Piecewise:
+    """Legendre series, with a column for each panel, for points within the edges."""
+
+    def __init__(self, edges: np.ndarray, series: np.ndarray) -> None:
+        self._inner, self._middles, self._halves = edges[1:-1], (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2
+        self.powers = _TO_POWERS[: len(series), : len(series)] @ series  # which lose nothing, as the series fall fast
+
+    def __call__(self, t: np.ndarray) -> np.ndarray:
+        panel = np.searchsorted(self._inner, t)
+        local, total = (t - self._middles[panel]) / self._halves[panel], np.zeros_like(t)
+        for row in self.powers[::-1]:
+            total *= local
+            total += row.take(panel, mode="clip")
+        return total
+
+
+class Interpolant:
+    """A log density that is dear to compute, as Legendre series wherever they hold it to about 1e-11."""
+
+    def __init__(self, log_f: Function, edges: np.ndarray) -> None:
+        """`edges` are those of panels over the bulk, to which others are added on each side."""
+        steps = np.append(2.0 ** np.arange(-3, 4), np.arange(16, _REACH, 16))
+        edges = np.union1d(np.concatenate([edges[0] - steps, edges, edges[-1] + steps]), 0)
+        self._log_f = log_f
+        self._edges, _, logs = _refine(log_f, edges, lambda _, logs: ~self._fits(logs), 6)
+        self._series = _Piecewise(self._edges, (np.where(np.isinf(logs), 0, logs) @ _TO_SERIES).T)
+        self._series.powers[0, ~self._fits(logs)] = np.nan
+        self._series.powers[0, np.isinf(logs).all(1)] = -np.inf
+
+    @staticmethod
+    def _fits(logs: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            error, top = np.abs(logs @ _TO_SERIES[:, -2:]).sum(1), logs.max(1)
+        # Below −750 the density is 0, and only its logarithm's leading digits can matter.
+        return np.isinf(top) | (error < np.where(top < -750, -1e-7 * top, 3e-11))
+
+    def __call__(self, t: np.ndarray) -> np.ndarray:
+        inside = np.clip(t, self._edges[0], self._edges[-1])
+        found = self._series(inside)
+        missed = np.isnan(found) | (t != inside)
+        found[missed] = self._log_f(t[missed])
+        return found
+
+
 class Antiderivative:
     """The integral of a density on the real line, as Legendre series on panels graded from its peak.
 
     Attributes:
-        edges: of the panels. One is at 0, where a density may have a kink.
+        edges: of the panels.
         nodes, weights: a rule for expectations under the density.
         total: the density's mass, which is 1 but for the error of quadrature.
     """
 
     def __init__(self, log_f: Function) -> None:
-        todo, done = self._panels(log_f), []
-        for depth in range(40):
-            half = np.diff(todo) / 2
-            nodes = todo[:, :1] + half * (1 + _NODES)
-            values = half * np.exp(_evaluate(log_f, nodes))
-            series = values @ _TO_SERIES
-            rough = np.abs(series[:, -2:]).sum(1) > np.minimum(1e-11, 1e-6 * series[:, 0]) + 1e-22
-            rough &= depth < 39 and rough.sum() < 40  # more would be chasing the noise of an inner integral
-            done.append((todo[~rough], nodes[~rough], values[~rough]))
-            (left, right), middle = todo[rough].T, todo[rough].mean(1)
-            todo = np.column_stack([np.append(left, middle), np.append(middle, right)])
-            if not len(todo):
-                break
-        panels, nodes, values = map(np.concatenate, zip(*done, strict=True))
-        order = np.argsort(panels[:, 0])
+        def is_rough(half: np.ndarray, logs: np.ndarray) -> np.ndarray:
+            series = half * np.exp(logs) @ _TO_SERIES
+            return np.abs(series[:, -2:]).sum(1) > np.minimum(1e-11, 1e-6 * series[:, 0]) + 1e-22
+
+        self.edges, nodes, logs = _refine(log_f, _graded_panels(log_f), is_rough, 39)
+        values = np.diff(self.edges)[:, None] / 2 * np.exp(logs)
         self.total = float(np.sum(values @ _WEIGHTS))
-        values = values[order] / self.total
-        self.edges = np.append(panels[order, 0], panels.max())
-        self.nodes, self.weights = nodes[order].ravel(), (values * _WEIGHTS).ravel()
+        values /= self.total
+        self.nodes, self.weights = nodes.ravel(), (values * _WEIGHTS).ravel()
         masses, series = values @ _WEIGHTS, (values @ _TO_SERIES).T
         # Summed from each end, so that both tails keep their digits.
-        self._below, self._above = legendre.legint(series, lbnd=-1), -legendre.legint(series, lbnd=1)
-        self._below[0, 1:] += np.cumsum(masses)[:-1]
-        self._above[0, :-1] += np.cumsum(masses[::-1])[-2::-1]
-
-    @staticmethod
-    def _panels(log_f: Function) -> np.ndarray:
-        peak = _peak(log_f, 1, _REACH, 15).item()
-        steps = 2.0 ** np.arange(-45, 8)
-        sides = peak + np.stack([-steps, steps])
-        falls = _evaluate(log_f, np.array([peak])) - _evaluate(log_f, sides)
-        edges = [np.array([peak])]
-        for side, fall in zip(
-            sides, falls, strict=True
-        ):  # from where the peak starts to fall, to where nothing is left
-            last = np.flatnonzero(fall < 70).max(initial=0) + 1
-            edges.append(side[min(np.argmax(fall > 0.5), last) : last + 1])
-        found = np.concatenate(edges)
-        found = np.unique(np.append(found, np.clip(0, found.min(), found.max())))
-        return np.column_stack([found[:-1], found[1:]])
+        below, above = legendre.legint(series, lbnd=-1), -legendre.legint(series, lbnd=1)
+        below[0, 1:] += np.cumsum(masses)[:-1]
+        above[0, :-1] += np.cumsum(masses[::-1])[-2::-1]
+        self._below, self._above = _Piecewise(self.edges, below), _Piecewise(self.edges, above)
+        self._grids: dict[bool, tuple[np.ndarray, np.ndarray]] = {}
 
     def mass(self, t: np.ndarray, upper: bool) -> np.ndarray:
         """The mass above t if `upper`, or else below it."""
         inside = np.clip(t, self.edges[0], self.edges[-1])
-        panel = np.searchsorted(self.edges[1:-1], inside)
-        local = 2 * (inside - self.edges[panel]) / np.diff(self.edges)[panel] - 1
-        found = legendre.legval(local, (self._above if upper else self._below)[:, panel], tensor=False)
+        found = (self._above if upper else self._below)(inside)
         return np.where(t == inside, np.clip(found, 0, 1), (t < inside) == upper)
+
+    def grid(self, upper: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Rising masses, and the points that have them, so close that a line between two is a fair inverse."""
+        if upper not in self._grids:
+            t = np.append(np.linspace(self.edges[:-1], self.edges[1:], 512, endpoint=False, axis=1), self.edges[-1])
+            t = t[::-1] if upper else t
+            self._grids[upper] = np.maximum.accumulate(self.mass(t, upper)), t
+        return self._grids[upper]
+
+    def inverse(self, p: np.ndarray, upper: bool) -> np.ndarray:
+        """The t whose `mass` is p. Each step along the grid's chord gains about three digits."""
+        masses, points = self.grid(upper)
+        step = np.searchsorted(masses[1:-1], p)
+        start, stop, mass = points[step], points[step + 1], masses[step]
+        rise = np.maximum(masses[step + 1] - mass, 1e-300)
+        share = np.clip((p - mass) / rise, 0, 1)
+        for _ in range(3):
+            share = np.clip(share + (p - self.mass(start + share * (stop - start), upper)) / rise, 0, 1)
+        return start + share * (stop - start)

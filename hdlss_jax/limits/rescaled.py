@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import InputError, integer
+from hdlss_jax.limits.arrays import as_numbers
 from hdlss_jax.limits.conditions import BOUNDARY, concrete, spike_regime, tail_growth
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
-from hdlss_jax.limits.laws import Law, as_numbers, from_sample
+from hdlss_jax.limits.laws import Law, described, from_sample
 from hdlss_jax.limits.quadrature import bisect
 from hdlss_jax.limits.sampling import Limit, sample_limit
 from hdlss_jax.limits.scores import sample
 from hdlss_jax.limits.setting import Setting
-from hdlss_jax.limits.theorems import described, subspace_angle
+from hdlss_jax.limits.theorems import subspace_angle
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, PowerLaw
@@ -111,7 +112,5 @@ def rescaled_angle(
     elif model.m == 1 and gaussian and isinstance(model.tail, Flat):
         law = _against_goe(setting, ratio) if alpha >= 0.5 else Mapped(ScaledChiSquare(1, ratio), power_map(1))
     else:
-        raise InputError(
-            f"model has no rescaled angle at alpha={alpha:g}: that needs one Gaussian spike on a flat tail"
-        )
+        raise InputError(f"model has no rescaled angle at {alpha=:g}: that needs one Gaussian spike on a flat tail")
     return described(law, f"d^{excess / 2:g}·θ_{i + 1}" if excess > 0 else f"d^{-excess:g}·cos²θ_{i + 1}")

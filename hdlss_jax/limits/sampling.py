@@ -1,7 +1,8 @@
 """Draws of the limit of the sample components: Theorem 2 for each group of spikes, or its multivariate-t form."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from hdlss_jax.limits.scores import draw_scores, sample
 from hdlss_jax.limits.setting import Group, Setting
 from hdlss_jax.model.scores import Gaussian
 
+_DENSE_RANGE = 1e4  # of σ²/τ², within which a dense solver keeps the digits of the small eigenvalues
+
 
 class Limit(NamedTuple):
     """R draws of k sample components.
 
     Attributes:
         values, powers: (R, k), with nλ̂ ≈ value·d^power.
-        loadings: (R, k, m) û_i′u_j, of either sign.
-        outside: (R, k, k) the Gram matrix of the parts of û outside the spike subspace.
+        loadings: (R, k, m) û_i′u_j, of either sign; or (R, k, 1), just the length of each row of those.
+        outside: (R, k, k) the Gram matrix of the parts of û outside the spike subspace; or (R, k), if it is diagonal.
     """
 
     values: np.ndarray
@@ -26,16 +29,16 @@ class Limit(NamedTuple):
     loadings: np.ndarray
     outside: np.ndarray
 
-    def angle(self, inside: np.ndarray) -> np.ndarray:
-        """Between the first component and the span of the spike directions that the mask picks."""
-        squares = self.loadings[:, 0] ** 2
-        return np.arctan2(np.sqrt(self.outside[:, 0, 0] + squares @ ~inside), np.sqrt(squares @ inside))
+    def angle(self, spike: int | None = None) -> np.ndarray:
+        """Between the first component and one spike's direction, or by default the spike subspace."""
+        squares, beyond = self.loadings[:, 0] ** 2, self.outside.reshape(len(self.outside), -1)[:, 0]
+        inside = np.ones(squares.shape[1], bool) if spike is None else np.arange(squares.shape[1]) == spike
+        return np.arctan2(np.sqrt(beyond + squares @ ~inside), np.sqrt(squares @ inside))
 
     def canonical_angles(self) -> np.ndarray:
         """(R, k), largest first."""
-        sines = np.diagonal(self.outside, 0, 1, 2)
-        if np.count_nonzero(self.outside) == np.count_nonzero(sines):  # equation 7
-            return -np.sort(-np.arctan2(np.sqrt(sines), np.linalg.norm(self.loadings, axis=2)), 1)
+        if self.outside.ndim == 2:  # equation 7
+            return np.sort(np.arctan2(np.sqrt(self.outside), np.linalg.norm(self.loadings, axis=2)), 1)[:, ::-1]
         sines = np.sqrt(np.maximum(np.linalg.eigvalsh(self.outside), 0))
         cosines = np.linalg.svd(self.loadings, compute_uv=False)
         return np.arctan2(sines, cosines * (cosines > 1e-15))[:, ::-1]
@@ -49,9 +52,14 @@ def wishart_factors(rng: np.random.Generator, df: np.ndarray, size: int) -> np.n
     return factors
 
 
-def _eigenpairs(block: np.ndarray, group: Group, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """φ(W′W), descending, and the eigenvectors as rows, from the group's block of Z′Z."""
+def _eigenpairs(
+    block: np.ndarray, group: Group, n: int, rng: np.random.Generator, directions: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """From a block of Z′Z, φ(W′W), descending, and the eigenvectors as rows; without `directions`, their length."""
     matrix = block * np.outer(np.sqrt(group.variances), np.sqrt(group.variances))
+    if not directions:
+        values = np.linalg.eigvalsh(matrix)[:, ::-1]
+        return values * (values > 1e-14 * n * np.array(group.variances)), np.ones((1, 1))
     values, vectors = np.linalg.eigh(matrix)
     # ±1 scores give ties, which the tail's noise breaks at random however large d is.
     tied = np.any(np.diff(values) < 1e-12 * values[:, 1:], 1)
@@ -61,28 +69,31 @@ def _eigenpairs(block: np.ndarray, group: Group, n: int, rng: np.random.Generato
     return values * (values > 1e-14 * n * (vectors**2 @ group.variances)), vectors
 
 
-def _theorem2(setting: Setting, gram: np.ndarray, which: Sequence[int], rng: np.random.Generator) -> Limit:
+def _theorem2(
+    setting: Setting, gram: np.ndarray, which: Sequence[int], rng: np.random.Generator, directions: bool
+) -> Limit:
     """The limit when the tail's Gram matrix tends to τ²·I, from Z′Z."""
     count, m, _ = gram.shape
-    values, powers = np.full((count, m + 1), setting.growth.level), np.full((count, m + 1), setting.growth.power)
-    loadings, sines = np.zeros((count, m + 1, m)), np.ones((count, m + 1))  # the last stands for all the noise
+    shape = count, m + 1  # the last stands for all the noise
+    values, powers = np.full(shape, setting.growth.level), np.full(shape, setting.growth.power)
+    loadings, sines, singular = np.zeros((*shape, m if directions else 1)), np.ones(shape), False
     for group in setting.groups:
-        spikes, own = list(group.spikes), slice(group.first, group.first + len(group.spikes))
-        sizes, vectors = _eigenpairs(gram[:, spikes][:, :, spikes], group, setting.n, rng)
+        spikes, own = slice(group.spikes[0], group.spikes[-1] + 1), slice(group.first, group.first + len(group.spikes))
+        sizes, vectors = _eigenpairs(gram[:, spikes, spikes], group, setting.n, rng, directions)
         live = sizes > 0
-        whole = np.where(live, sizes + group.noise, 1)
+        whole, singular = np.where(live, sizes + group.noise, 1), singular or not live.all()
         np.copyto(values[:, own], whole, where=live)
         np.copyto(powers[:, own], group.alpha, where=live)
         np.copyto(sines[:, own], group.noise / whole, where=live)
-        loadings[:, own, spikes] = vectors * np.sqrt(sizes / whole)[:, :, None]
+        loadings[:, own, spikes if directions else slice(1)] = vectors * np.sqrt(sizes / whole)[:, :, None]
         if group is not setting.groups[-1]:  # project this group's scores out of the later ones
             weights = vectors * np.sqrt(group.variances) * (live / np.sqrt(whole))[:, :, None]
             along = weights @ gram[:, spikes]
             gram = gram - along.mT @ along
-    # A singular W′W has fewer components than spikes, and the later ones move up.
-    order = np.argsort(~loadings.any(2), 1, kind="stable")[:, np.minimum(which, m)]
-    pick = np.arange(count)[:, None], order
-    return Limit(values[pick], powers[pick], loadings[pick], sines[pick][:, :, None] * np.eye(len(which)))
+    pick: Any = slice(None), np.minimum(which, m)
+    if singular:  # W′W then has fewer components than spikes, and the later ones move up
+        pick = np.arange(count)[:, None], np.argsort(~loadings.any(2), 1, kind="stable")[pick]
+    return Limit(values[pick], powers[pick], loadings[pick], sines[pick])
 
 
 def _positives(matrix: np.ndarray) -> np.ndarray:
@@ -124,6 +135,30 @@ def _updated_eigenpair(
     return value, vector / length, null / np.sqrt(variances) / (length * np.sqrt(value))[:, None]
 
 
+def _dense_eigenpairs(diagonal: np.ndarray, rows: np.ndarray, variances: np.ndarray) -> Callable[[int], Any]:
+    """`_updated_eigenpair` by index, from the whole matrix: faster for many spikes, and accurate for moderate ones."""
+    z, finite = np.moveaxis(rows, -1, 0), np.isfinite(variances)
+    w = z * np.sqrt(np.where(finite, variances, 0))[:, None]
+    matrix = w.mT @ w + diagonal.T[:, :, None] * np.eye(len(diagonal))
+    if not finite.all():
+        basis = np.linalg.qr(z[:, ~finite].mT).Q
+        matrix -= basis @ (basis.mT @ matrix)
+        matrix -= matrix @ basis @ basis.mT
+    values, vectors = np.linalg.eigh(matrix)
+
+    def eigenpair(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        column = np.count_nonzero(~finite) - 1 - index
+        value, vector = values[:, column], vectors[:, :, column]
+        return value, vector.T, np.einsum("rpn,rn->rp", w, vector) / np.sqrt(value)[:, None]
+
+    return eigenpair
+
+
+def _search_cost(n: int, p: int) -> int:
+    """Roughly the nanoseconds of `_updated_eigenpair` for one draw."""
+    return 50 * (n + 4) * (2 + p * p)
+
+
 def _with_scales(limit: Limit, setting: Setting, z: np.ndarray, squares: np.ndarray, which: Sequence[int]) -> Limit:
     """`limit`, with the components at or below the boundary taken from WW′ + τ²·diag(r²)."""
     spikes = [j for group in setting.groups for j in group.spikes]
@@ -132,34 +167,43 @@ def _with_scales(limit: Limit, setting: Setting, z: np.ndarray, squares: np.ndar
     rows = np.concatenate([np.ones((centre, setting.n, len(z))), np.moveaxis(z[:, spikes], 0, -1)])
     diagonal = np.ascontiguousarray(setting.growth.level * squares.T)
     rows, weights = np.ascontiguousarray(rows), np.array([np.inf] * centre + variances)
-    outside = np.zeros((len(z), len(which), setting.n))
+    n, moderate = setting.n, all(v == np.inf or v < _DENSE_RANGE * setting.growth.level for v in variances)
+    eigenpair: Callable[[int], Any] = functools.partial(_updated_eigenpair, diagonal, rows, weights)
+    if len(rows) and moderate and n * n * (150 + n / 3) < len(which) * _search_cost(n, len(rows)):
+        eigenpair = _dense_eigenpairs(diagonal, rows, weights)
+    outside = np.zeros((len(z), len(which), n))
     for i, component in enumerate(which):
         if component >= above:
-            value, vector, loadings = _updated_eigenpair(diagonal, rows, weights, component + centre)
+            value, vector, loadings = eigenpair(component + centre)
             limit.values[:, i], limit.loadings[:, i, spikes] = value, loadings[:, centre:]
             outside[:, i] = (vector * np.sqrt(diagonal / value)).T
     return limit._replace(outside=outside @ outside.mT) if len(rows) else limit
 
 
-def sample_limit(setting: Setting, which: Sequence[int], statistic: Callable[[Limit], np.ndarray]) -> np.ndarray:
-    """A statistic of the given components, for each draw of the limit."""
+def sample_limit(
+    setting: Setting, which: Sequence[int], statistic: Callable[[Limit], np.ndarray], directions: bool = False
+) -> np.ndarray:
+    """A statistic of the given components, for each draw of the limit.
+
+    Without `directions`, the statistic must not depend on how the components lie within the spike subspace.
+    """
     model, m, n = setting.model, setting.model.m, setting.n
     scaled = setting.random_noise and not all((group := setting.group(i)) and not group.noise for i in which)
     if scaled and model.spike_law.one_bit and not all(group.noise for group in setting.groups):
         raise InputError("model has no limit law here: ±1 spike scores above the boundary, with a multivariate-t tail")
     bartlett = isinstance(model.spike_law, Gaussian) and not scaled
+    directions = directions or not bartlett or len(setting.groups) > 1  # ties and projections need the vectors
 
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         if bartlett:
             factors = wishart_factors(rng, np.full(count, n - setting.center), m)  # at a cost free of n
-            limit = _theorem2(setting, factors @ factors.mT, which, rng)
+            limit = _theorem2(setting, factors @ factors.mT, which, rng, directions)
         else:
             z, squares = draw_scores(model, n, count, rng)
             z = z - z.mean(2, keepdims=True) if setting.center else z
-            limit = _theorem2(setting, z @ z.mT, which, rng)
+            limit = _theorem2(setting, z @ z.mT, which, rng, directions)
             limit = _with_scales(limit, setting, z, squares, which) if scaled else limit
         return statistic(limit._replace(loadings=limit.loadings * rng.choice([-1, 1], (count, len(which), 1))))
 
-    p = m + setting.center
-    cost = 600 + 350 * m * m + (not bartlett) * 20 * n * m + scaled * len(which) * 50 * (n + 4) * (2 + p * p)
+    cost = 600 + 350 * m * m + (not bartlett) * 20 * n * m + scaled * len(which) * _search_cost(n, m + setting.center)
     return sample(setting, draw, m * (m if bartlett else n), cost)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.limits.arrays import check_room
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.model.scores import Gaussian, ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel
@@ -56,4 +57,6 @@ def sample(
     """The setting's sample, in batches. A draw holds about `entries` numbers and takes about `cost` nanoseconds."""
     total = setting.samples or int(np.clip(round(_BUDGET / cost, -3), _FEWEST, _MOST))
     rng, batch = np.random.default_rng(setting.seed), max(1, 2 * _WORDS // entries)
-    return np.concatenate([draw(min(batch, total - start), rng) for start in range(0, total, batch)])
+    first = draw(min(batch, total), rng)
+    check_room(f"samples={total}", 4 * total * first[0].size)  # a law sorts and copies its sample
+    return np.concatenate([first, *(draw(min(batch, total - start), rng) for start in range(batch, total, batch))])

@@ -11,28 +11,21 @@ the scores of those with larger exponents are projected out.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from hdlss_jax._checks import MAX_D, integer
 from hdlss_jax.limits.continuous import ANGLE, COSINE, Mapped, RandomSign, Tabulated, power_map, sine_map
-from hdlss_jax.limits.laws import Described, Law, PointMass, from_sample
+from hdlss_jax.limits.laws import Law, PointMass, described, from_sample
 from hdlss_jax.limits.sampling import Limit, sample_limit
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.model.spiked import SpikedModel
 
-AnyLaw = TypeVar("AnyLaw", bound=Described)
 
-
-def described(law: AnyLaw, description: str) -> AnyLaw:
-    """The law, named."""
-    law.description = description
-    return law
-
-
-def _sampled(setting: Setting, which: Sequence[int], statistic: Callable[[Limit], np.ndarray]) -> Law:
-    return from_sample(sample_limit(setting, which, statistic))
+def _sampled(
+    setting: Setting, which: Sequence[int], statistic: Callable[[Limit], np.ndarray], directions: bool = False
+) -> Law:
+    return from_sample(sample_limit(setting, which, statistic, directions))
 
 
 def eigenvalue_power(model: SpikedModel, component: int) -> float:
@@ -80,10 +73,10 @@ def _direction(setting: Setting, i: int, j: int, as_angle: bool) -> Law:
 
     def statistic(limit: Limit) -> np.ndarray:
         if as_angle:
-            return limit.angle(np.arange(m) == j)
+            return limit.angle(j)
         return np.where(limit.loadings[:, 0, i if i < m else 0] < 0, -1, 1) * limit.loadings[:, 0, j] + 0.0
 
-    return _sampled(setting, [i], statistic)
+    return _sampled(setting, [i], statistic, directions=True)
 
 
 def inner_product(
@@ -139,7 +132,7 @@ def subspace_angle(
     elif group and setting.has_formula(group):
         law = Mapped(group.eigenvalue(i, group.noise), ANGLE) if group.noise else PointMass(0)
     else:
-        law = _sampled(setting, [i], lambda limit: limit.angle(np.ones(model.m, bool)))
+        law = _sampled(setting, [i], Limit.angle)
     return described(law, f"the angle between û_{i + 1} and the spike subspace")
 
 

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import betaincinv
 
 from hdlss_jax import limits
 from hdlss_jax._checks import InputError, brief, choice, integer
 from hdlss_jax.engine.result import Result
-from hdlss_jax.limits.laws import as_numbers
+from hdlss_jax.limits.arrays import as_numbers
 from hdlss_jax.limits.theorems import eigenvalue_power
 from hdlss_jax.plots.style import axes, line_style, plain
 
@@ -36,8 +37,6 @@ def _limit_law(result: Result, field: str, i: int, j: int) -> limits.Law:
     model, n, center = result.model, result.n, result.center
     if field == "inner_products":
         return limits.inner_product(model, n, component=i, direction=j, center=center)
-    if field == "canonical_angles":
-        return limits.canonical_angle(model, n, component=i, center=center)
     if field.endswith("distance"):
         return getattr(limits, field)(model, n, center=center)
     return getattr(limits, field.removesuffix("s"))(model, n, component=i, center=center)
@@ -146,8 +145,6 @@ def qq(
     ax: Axes | None = None,
 ) -> Axes:
     """Simulated quantiles against the limit's, with a pointwise 95% band. The arguments are those of `histogram`."""
-    from scipy.special import betaincinv
-
     values, law, quantity, source = _comparison(data, field, component, direction, law, label)
     count = len(values)
     # Every value in the tails, and fewer in the middle, where markers would only overlap.

@@ -4,6 +4,7 @@ The paper gives no parameters for Figures 1 to 3. Those here show the effects th
 and each figure states its own.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from hdlss_jax._checks import MAX_D, InputError, choice, integer
 from hdlss_jax.engine import geometry
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import check_seed, simulate
+from hdlss_jax.limits.arrays import check_room
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.plots.distributions import draw_density
 from hdlss_jax.plots.style import axes, line_style
@@ -26,6 +28,7 @@ from hdlss_jax.plots.style import axes, line_style
 D, REPLICATES = 10_000, 100_000
 FORMATS = ("png", "pdf", "svg")
 _N = 10
+_ENTRIES = 120  # numbers for each replicate, over the eight results that Figure 3 holds at once
 _LAYOUTS = {1: ((2,), (6.4, 7.2)), 2: ((), (7.6, 6.4)), 3: ((2,), (6.4, 7.2)), 4: ((3, 3), (9.6, 9.6))}
 
 
@@ -41,13 +44,10 @@ def _panels(number: int, ax: Any) -> np.ndarray:
         import matplotlib.pyplot as plt
 
         return np.asarray(_new_axes(number, plt.figure))
-    shape, panels = _LAYOUTS[number][0], np.asarray(ax, object)
-    if panels.size != np.prod(shape) or any(
-        panel is None or (axes(panel).name == "3d") != (number == 4) for panel in panels.flat
-    ):
-        raise InputError(
-            f"ax must hold {np.prod(shape, dtype=int)} axes{' with projection 3d' * (number == 4)} for this figure"
-        )
+    shape, panels, solid = _LAYOUTS[number][0], np.asarray(ax, object), number == 4
+    suited = all(panel is not None and (axes(panel).name == "3d") == solid for panel in panels.flat)
+    if panels.size != math.prod(shape) or not suited:
+        raise InputError(f"ax must hold {math.prod(shape)} axes{' with projection 3d' * solid} for this figure")
     return panels.reshape(shape)
 
 
@@ -107,17 +107,11 @@ def figure2(ax: Axes | None = None, *, d: float = D, replicates: float = 100, se
         heights = np.sort(density, None)
         levels = heights[np.searchsorted(np.cumsum(heights) / heights.sum(), [0.1, 0.5])]
         # Colour and marker tell σ²/τ², and the dashes and the marker's fill tell λ_1/λ_2.
-        style = line_style(
-            series % 3, linestyle="-" if ratio == 1 else "--", fillstyle="full" if ratio == 1 else "none"
-        )
-        panel.contour(grid, grid, density, levels, colors=style["color"], linestyles=style["linestyle"])
-        panel.plot(
-            *result.canonical_angles[:, ::-1].T,
-            alpha=0.7,
-            markersize=3,
-            markeredgewidth=0.6,
-            **style | {"linestyle": "none"},
-        )
+        dashes, fill = ("-", "full") if ratio == 1 else ("--", "none")
+        style = line_style(series % 3, linestyle=dashes, fillstyle=fill)
+        panel.contour(grid, grid, density, levels, colors=style["color"], linestyles=dashes)
+        markers = style | {"linestyle": "none", "alpha": 0.7, "markersize": 3, "markeredgewidth": 0.6}
+        panel.plot(*result.canonical_angles[:, ::-1].T, **markers)
         handles.append(Line2D([], [], label=f"σ²/τ² = {signal}, λ₁/λ₂ = {ratio}", **style))
     panel.plot(grid, grid, color="0.6", linewidth=0.8)
     title = f"Contours: 50% and 90% of the limit\nMarkers: d = {results[0].d:,.8g}"
@@ -187,6 +181,7 @@ def save_figures(
     if Path(out).exists() and not Path(out).is_dir():
         raise InputError(f"out must be a folder, but {str(out)!r} is a file")
     d, replicates, seed = integer("d", d, 2, MAX_D), integer("replicates", replicates), check_seed(seed)
+    check_room(f"replicates={replicates}", _ENTRIES * replicates)
     Path(out).mkdir(parents=True, exist_ok=True)
     panels = [_new_axes(number, Figure) for number in _LAYOUTS]  # without pyplot, so no display is needed
     figure1(panels[0], d=d, replicates=replicates, seed=seed)

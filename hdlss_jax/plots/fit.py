@@ -15,11 +15,9 @@ from hdlss_jax.plots.style import line_style, plain
 SIZE = (11, 3.8)
 
 
-def _bars(
-    ax: Axes, x: np.ndarray, y: np.ndarray, intervals: np.ndarray, series: int, label: str, size: int = 5
-) -> None:
+def _bars(ax: Axes, x: Any, y: Any, intervals: np.ndarray, series: int, label: str, size: int = 5) -> None:
     """Points with intervals, which need not hold them."""
-    style: dict[str, Any] = line_style(series) | {"linestyle": "none"}
+    style = line_style(series, linestyle="none")
     ax.vlines(x, *intervals.T, color=style["color"], linewidth=1.2)
     ax.plot(x, y, label=label, markersize=size, **style)
 

@@ -52,12 +52,8 @@ def convergence(
             ax.plot(d, abs(value[-1]) * (d / d[-1]) ** slope, color="0.55", linewidth=0.8, label=guide, zorder=1)
             guide = "_nolegend_"
     relative = " (relative)" * (measure in ("error", "bias") and slopes.is_relative(found[0]))
-    ax.set(
-        xscale="log",
-        yscale="log" if any(np.any(curve[measure]) for curve in curves) else "linear",
-        xlabel="d",
-        ylabel=plain(f"{_MEASURES[measure]} of {found[0].entry}{relative}"),
-    )
+    scale = "log" if any(np.any(curve[measure]) for curve in curves) else "linear"
+    ax.set(xscale="log", yscale=scale, xlabel="d", ylabel=plain(f"{_MEASURES[measure]} of {found[0].entry}{relative}"))
     ax.legend(fontsize="small", frameon=False)
     return ax
 
@@ -72,10 +68,9 @@ def phase_diagram(ds: xr.Dataset, field: str = "angles", component: int = 0, ax:
     found = _entry(ds, field, component)
     if not has_phases(ds) or found[0].role == "interval":
         raise InputError("ds must vary over d and two or more single values of alpha alone; narrow it with ds.sel")
-    table = xr.DataArray(
-        [one.values.mean(0) for one in found], [[one.labels["alpha"] for one in found], ds["d"].values], ("alpha", "d")
-    )
-    table, ax, angle = table.sortby(["alpha", "d"]), axes(ax), field.endswith("angles")
+    coords = {"alpha": [one.labels["alpha"] for one in found], "d": ds["d"].values}
+    table = xr.DataArray([one.values.mean(0) for one in found], coords, tuple(coords)).sortby(["alpha", "d"])
+    ax, angle = axes(ax), field.endswith("angles")
     limits: dict[str, Any] = {"vmin": 0, "vmax": 90} if angle else {"norm": "log"} if table.min() > 0 else {}
     values = np.degrees(table) if angle else table
     mesh = ax.pcolormesh(np.log10(table["d"].values.astype(float)), table["alpha"], values, cmap="cividis", **limits)

@@ -1,0 +1,39 @@
+"""Users' arrays: their type, their room in memory, and work on them in parts."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from hdlss_jax._checks import InputError, brief
+
+_THREADS = min(os.cpu_count() or 1, 8)  # more would only wait for the interpreter
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as a float64 array."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a number or an array of numbers, not {brief(value)}")
+    return array.astype(float, copy=False)
+
+
+def check_room(name: str, entries: int) -> None:
+    """Refuse now an argument that needs more numbers than memory holds."""
+    try:
+        np.empty(entries)
+    except (MemoryError, ValueError):
+        raise InputError(f"{name} needs {entries / 2**27:,.1f} GiB, more than memory holds") from None
+
+
+def in_parts(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int) -> np.ndarray:
+    """A function of each row of x, in parts that stay in cache and share the cores."""
+    if len(x) <= size:
+        return function(x)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return np.concatenate(list(pool.map(function, np.array_split(x, -(-len(x) // size)))))
