@@ -39,6 +39,20 @@ def test_takes_other_containers(wrap):
     assert_matches_svd(hd.dual_pca(wrap(x), loadings=True), x)
 
 
+def test_a_few_components_of_many_samples(monkeypatch):
+    x = X.reshape(-1)[:2400].reshape(40, 60)
+    whole = hd.dual_pca(x, loadings=True)
+    monkeypatch.setattr("hdlss_jax.inference.pca._LARGE", 40)
+    found = hd.dual_pca(x, components=3, loadings=True)
+    np.testing.assert_allclose(found.scores, whole.scores[:, :3], atol=1e-8)
+    np.testing.assert_allclose(found.loadings, whole.loadings[:3], atol=1e-10)
+
+
+def test_loadings_that_cannot_fit_are_refused_before_the_data_are_read():
+    with pytest.raises(hd.InputError, match="lower components"):
+        hd.dual_pca(np.broadcast_to(1.0, (100, 10**14)), loadings=True)
+
+
 def test_float32_with_a_huge_mean():
     x = (X / X.std() + 10_000).astype(np.float32)
     assert_matches_svd(hd.dual_pca(x, loadings=True), x)

@@ -5,10 +5,10 @@ import pytest
 
 import hdlss_jax as hd
 from hdlss_jax.inference import halves
-from hdlss_jax.inference.counting import most_spikes
 from hdlss_jax.inference.dependence import check_independent, check_pairs
 from hdlss_jax.inference.noise import best_split
 from hdlss_jax.inference.pca import gram_matrix
+from hdlss_jax.inference.sizes import most_spikes
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((20, 500)) * np.sqrt([2000, 500] + [1] * 498)

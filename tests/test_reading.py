@@ -340,6 +340,18 @@ def test_a_row_that_may_be_classes_is_asked_about(read):
     np.testing.assert_array_equal(read(content, labels=())[:, 1:], X)
 
 
+@pytest.mark.parametrize("odd", ["−1.5", "inf", "1e999", "1_5", ""])
+def test_one_odd_cell_among_many_plain_ones(read, odd):
+    x = np.random.default_rng(2).normal(size=(6, 1500))
+    rows = tall(x, names=[f"g{i}" for i in range(1500)])
+    rows[1000][3], x[2, 999] = odd, -1.5
+    if odd == "−1.5":
+        np.testing.assert_array_equal(read(text(rows)), x)
+    else:
+        with pytest.raises(hd.InputError, match="line 1001, column 4"):
+            read(text(rows))
+
+
 def test_sparse_counts_are_data(read):
     x = np.zeros_like(COUNTS)
     x[:, 0] = COUNTS[:, 0]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import InputError
+from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, InputError, integer
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
 
@@ -22,8 +22,9 @@ Compare = Annotated[
 ]
 
 
-def _listed(name: str, values: list[str] | None) -> list[float] | None:
-    return [o.number(name, part) for value in values for part in value.split(",")] if values else None
+def _listed(name: str, values: list[str] | None, most: int) -> list[int] | None:
+    parts = (part for value in values or () for part in value.split(","))
+    return [integer(name, o.number(name, part), 2, most) for part in parts] or None
 
 
 def _measure(**options: Any) -> dict[str, Any]:
@@ -62,9 +63,8 @@ def _line(row: dict[str, Any]) -> dict[str, Any]:
 
 def _print_run(run: dict[str, Any]) -> None:
     hardware, versions = run["hardware"], run["versions"]
-    print(
-        f"{hardware['device']}, {hardware['threads']} threads; hdlss_jax {versions['hdlss_jax']}, jax {versions['jax']}"
-    )
+    software = f"hdlss_jax {versions['hdlss_jax']}, jax {versions['jax']}"
+    print(f"{hardware['device']}, {hardware['threads']} threads; {software}")
     ceilings = (f"{rate:.2e} {_CEILINGS.get(name, name + ' flops')}" for name, rate in run["ceilings"].items())
     print("Ceilings a second:", ", ".join(ceilings), end="\n\n")
     print_table([_line(row) for row in run["rows"]])
@@ -103,7 +103,8 @@ def bench(
         (print_json if json else _print_comparison)(records.compare(*saved))
         runs = {f"{i}. {path.name}": run for i, (path, run) in enumerate(zip(compare, saved, strict=True), 1)}
     else:
-        run = _measure(device=device, kernel=kernel, n=_listed("n", n), d=_listed("d", d), quick=quick)
+        shapes = {"n": _listed("n", n, MAX_N), "d": _listed("d", d, MAX_STREAMED_D)}
+        run = _measure(device=device, kernel=kernel, quick=quick, **shapes)
         (print_json if json else _print_run)(run)
         runs = {run["hardware"]["device"]: run}
     if plot:

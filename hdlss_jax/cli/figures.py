@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from hdlss_jax._checks import integer
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json
 
@@ -16,6 +17,7 @@ def figures(
 ) -> None:
     """Draw the paper's four figures, with simulation at finite d over the theory."""
     sizes = o.numbers(d=d, replicates=replicates, seed=seed)
+    integer("replicates", sizes.get("replicates", 1), 1, 10**9)  # these would take a terabyte
     from hdlss_jax.plots.figures import save_figures
 
     paths = [str(path) for path in save_figures(out, format=format, **sizes)]

@@ -19,22 +19,22 @@ Decimal = Annotated[str | None, o.text("--decimal", "The decimal mark: a point o
 Encoding = Annotated[str, o.text("--encoding", "Of a text file.", "NAME")]
 
 
-def load(file: Path, log: bool, labels: str | None, separator: str | None, **options: Any) -> Any:
-    """The matrix that the flags describe."""
+def load(file: Path, spikes: Any, log: bool, labels: str | None, separator: str | None, **options: Any) -> Any:
+    """The matrix that the flags describe, if it can be fitted."""
     import numpy as np
 
-    from hdlss_jax.inference import Matrix, read_matrix
+    from hdlss_jax.inference import Matrix, read_matrix, sizes
 
     if labels is not None:
         options["labels"] = [] if labels.lower() == "none" else [name.strip() for name in labels.split(",")]
     x = read_matrix(file, separator={"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator), **options)
+    sizes.check_data(x, spikes)
     if not log:
         return x
     if x.min() <= 0:
         sample, variable = np.unravel_index(x.argmin(), x.shape)
-        raise InputError(
-            f"--log needs positive values, but variable {variable + 1} of sample {sample + 1} is {x.min()}"
-        )
+        cell = f"variable {variable + 1} of sample {sample + 1}"
+        raise InputError(f"--log needs positive values, but {cell} is {x.min()}")
     logged = np.log(x, dtype=float).view(Matrix)
     logged.source = x.source
     return logged
@@ -59,7 +59,11 @@ def fit(
     """Fit a spiked model to a data matrix, and say how far its principal components can be trusted."""
     numbers = o.numbers(spikes=spikes, level=level, replicates=replicates, seed=seed)
     o.check_picture("--figure", figure)
-    x = load(file, log, labels, separator, samples=samples, header=header, decimal=decimal, encoding=encoding)
+    from hdlss_jax.inference.sizes import check_replicates
+
+    check_replicates(numbers["replicates"])
+    reading = {"samples": samples, "header": header, "decimal": decimal, "encoding": encoding}
+    x = load(file, numbers.get("spikes"), log, labels, separator, **reading)
     from hdlss_jax.inference import fitting
 
     found = fitting.fit(x, **numbers)

@@ -5,6 +5,8 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from hdlss_jax._text import aligned
+
 
 def _cell(column: str, value: Any) -> str:
     if not isinstance(value, float):
@@ -14,13 +16,7 @@ def _cell(column: str, value: Any) -> str:
 
 def print_columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> None:
     """Rows of text in aligned columns. Those numbered in `right` are set to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            "  ".join(
-                cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)
-            ).rstrip()
-        )
+    print(aligned(rows, right))
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:

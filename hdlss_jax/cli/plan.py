@@ -65,8 +65,10 @@ def plan(
 
     source: Any
     if file:
-        x = f.load(file, log, labels, separator, samples=samples, header=header, decimal=decimal, encoding=encoding)
-        source = inference.fit(x, **o.numbers(spikes=spikes, seed=seed))
+        reading = {"samples": samples, "header": header, "decimal": decimal, "encoding": encoding}
+        fitting = o.numbers(spikes=spikes, seed=seed)
+        x = f.load(file, fitting.get("spikes"), log, labels, separator, **reading)
+        source = inference.fit(x, **fitting)
         model, preface = source.model, f"{x.source}\nSpikes fitted: {source.spikes}.\n"
     else:
         model = source = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)

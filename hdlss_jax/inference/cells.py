@@ -3,11 +3,13 @@
 import contextlib
 import csv
 import dataclasses
+import functools
+import math
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pandas as pd
 
 from hdlss_jax._checks import InputError, brief
 
@@ -20,20 +22,32 @@ _MISSING = re.compile(
     re.I,
 )
 _NUMERIC = re.compile(r"[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*", re.I)
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
 _WORDS = re.compile(r'"[^"]*"(?!\S)|\S+')
-_BLOCK_CELLS = 2**18
+_PART = "\0"  # between the cells of a parted line; no file holds it
+_SWAP = str.maketrans(",.", ".,")
+_BLOCK_CELLS, _FEW_CELLS = 2**16, 2**9
 _CUT = 2000
 
 
-def split(line: str, separator: str) -> list[str]:
+def split(line: str, separator: str, most: int = -1) -> list[str]:
     """One line's cells. Lines are split one by one, so that a stray quote cannot swallow the rows after it."""
-    if '"' not in line:
-        return line.split(None if separator == " " else separator)
+    if '"' not in line or separator == _PART:
+        return line.split(None if separator == " " else separator, most)
     if separator != " ":
         with contextlib.suppress(csv.Error):
             return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
     return [cell.strip().strip('"') for cell in (_WORDS.findall(line) if separator == " " else line.split(separator))]
+
+
+def _pick(lines: Iterable[str], separator: str, columns: list[int]) -> Iterator[str]:
+    """Some cells of each line in turn. Lines are split no further than need be, and a short one has empty cells."""
+    reach = max(columns) + 1
+    for line in lines:
+        cells = split(line, separator, reach)
+        for column in columns:
+            yield cells[column].strip() if column < len(cells) else ""
 
 
 def _spread(lines: list[str]) -> list[str]:
@@ -63,9 +77,8 @@ def _grouped(mark: str) -> re.Pattern[str]:
 
 
 def _ambiguous(cell: str, place: str = "") -> InputError:
-    return InputError(
-        f"{place}{brief(cell)} may hold a decimal mark or a thousands separator; set decimal to '.' or ','"
-    )
+    doubt = "may hold a decimal mark or a thousands separator"
+    return InputError(f"{place}{brief(cell)} {doubt}; set decimal to '.' or ','")
 
 
 def find_decimal(lines: list[str], separator: str, given: str | None) -> tuple[str, bool]:
@@ -89,31 +102,58 @@ def find_decimal(lines: list[str], separator: str, given: str | None) -> tuple[s
     return mark, grouped[mark] > 1
 
 
-def _kind(cell: str) -> int:
-    if not cell:
-        return EMPTY
-    if _DATE.fullmatch(cell):
-        return TEXT
-    return MISSING if _MISSING.fullmatch(cell) else MISTYPED if _NUMERIC.fullmatch(cell) else TEXT
+_GROUPED = _grouped(".")
 
 
-def _convert(cells: list[str], decimal: str, grouped: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The value, or NaN, and the kind of each cell."""
-    swap = str.maketrans(",.", ".,")
-    texts = np.array("\n".join(cells).translate(swap).split("\n") if decimal == "," else cells, object)
-    values, kinds = np.full(len(cells), np.nan), np.zeros(len(cells), np.int8)
-    numeric = np.isfinite(np.asarray(pd.to_numeric(texts, errors="coerce"), float))
-    with contextlib.suppress(ValueError):  # pandas finds the numbers, and NumPy rounds them correctly
-        values[numeric] = texts[numeric].astype(float)
-    groups = _grouped(".")
-    for index in np.flatnonzero(np.isnan(values)):
-        text = texts[index].strip().replace("−", "-")
-        thousands = (grouped or "." in text) and groups.fullmatch(text)
-        if thousands or re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
-            values[index] = float(re.sub(r"[,'\s]", "", text))
-        else:
-            kinds[index] = _kind(text)
-    return values, kinds
+def _read_cell(cell: str, grouped: bool) -> tuple[float, int]:
+    """The value, or NaN, and the kind of a cell whose decimal mark is a point."""
+    text = cell.replace("−", "-")
+    if not text[:1].isalpha():
+        if (grouped or "." in text) and _GROUPED.fullmatch(text):
+            text = re.sub(r"[,'\s]", "", text)
+        if _PLAIN.fullmatch(text) and math.isfinite(value := float(text)):
+            return value, NUMBER
+        if not text or _DATE.fullmatch(text):
+            return math.nan, TEXT if text else EMPTY
+    return math.nan, MISSING if _MISSING.fullmatch(text) else MISTYPED if _NUMERIC.fullmatch(text) else TEXT
+
+
+def _parted(line: str, separator: str, decimal: str) -> str:
+    """A line without its quotes, with `_PART` between its cells and with points for decimal marks."""
+    line = _PART.join(split(line, separator)) if separator == " " or '"' in line else line.replace(separator, _PART)
+    return line.translate(_SWAP) if decimal == "," else line
+
+
+def _load(lines: list[str], columns: list[int]) -> np.ndarray | None:
+    """Some columns by NumPy's parser, if they hold nothing but finite numbers."""
+    try:
+        values = np.loadtxt(lines, delimiter=_PART, comments=None, usecols=columns, ndmin=2)
+    except ValueError:
+        return None
+    return values if len(values) == len(lines) and np.isfinite(values).all() else None
+
+
+def _convert(lines: list[str], plain: np.ndarray, grouped: bool, values: np.ndarray, kinds: np.ndarray) -> None:
+    """Fill in the cells of parted lines. The `plain` columns are read at once, in all but the lines that resist it."""
+    loaded = _load(lines, np.flatnonzero(plain).tolist()) if plain.any() and all(lines) else None
+    if loaded is None and len(lines) > 1 and values.size > _FEW_CELLS:
+        for part in (slice(len(lines) // 2), slice(len(lines) // 2, None)):
+            _convert(lines[part], plain, grouped, values[part], kinds[part])
+        return
+    if loaded is not None:
+        values[:, plain], kinds[:, plain] = loaded, NUMBER
+    if rest := np.flatnonzero(~plain | (loaded is None)).tolist():
+        found = zip(*(_read_cell(cell, grouped) for cell in _pick(lines, _PART, rest)), strict=True)
+        values[:, rest], kinds[:, rest] = (np.reshape(part, (len(lines), -1)) for part in found)
+
+
+def _plain_columns(lines: list[str], width: int) -> np.ndarray:
+    """Which columns hold plain numbers in most of a few parted lines. A wide table is judged by its ends."""
+    ends = sorted({*range(width)[:_FEW_CELLS], *range(width)[-_FEW_CELLS:]})
+    found = [bool(_PLAIN.fullmatch(cell)) for cell in _pick(lines, _PART, ends)]
+    plain = np.ones(width, bool)
+    plain[ends] = np.reshape(found, (len(lines), -1)).mean(0) > 0.5
+    return plain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +180,16 @@ class Grid:
         """The text of one row, padded to the width."""
         cells = [cell.strip() for cell in split(self.lines[index], self.separator)]
         return cells + [""] * (self.values.shape[1] - len(cells))
+
+    def columns(self, rows: np.ndarray, columns: list[int]) -> list[tuple[str, ...]]:
+        """The text of some columns."""
+        cells = list(_pick((self.lines[row] for row in rows.tolist()), self.separator, columns))
+        return [tuple(cells[place :: len(columns)]) for place in range(len(columns))]
+
+    @functools.cached_property
+    def comments(self) -> np.ndarray:
+        """Which lines start as comments do."""
+        return np.array([line.lstrip('" ').startswith(("#", "!")) for line in self.lines])
 
 
 def check_thousands(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> None:
@@ -186,6 +236,12 @@ def _mend(lines: dict[int, str], separator: str, width: int) -> None:
                 del lines[later]
 
 
+def _size(line: str, width: int) -> int:
+    """A parted line's count of cells, less any empty ones past the width."""
+    size = line.count(_PART) + 1
+    return size if size <= width or "".join(line.split(_PART)[width:]).strip() else width
+
+
 def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Grid:
     """Split and convert a file's lines."""
     kept = {number: line for number, line in enumerate(text, 1) if line.strip(' \t,;|"\x1a\xa0')}
@@ -200,13 +256,10 @@ def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Gr
     numbers, lines = list(kept), list(kept.values())
     sizes, values = np.empty(len(lines), int), np.empty((len(lines), width))
     kinds, step = np.empty(values.shape, np.int8), max(1, _BLOCK_CELLS // width)
+    plain = _plain_columns([_parted(lines[len(lines) * i // 4], separator, decimal) for i in (1, 2, 3)], width)
     for start in range(0, len(lines), step):
-        cells: list[str] = []
-        for index, line in enumerate(lines[start : start + step], start):
-            row = split(line, separator)
-            sizes[index] = len(row) if "".join(row[width:]).strip() else min(len(row), width)
-            cells += row[:width] + [""] * (width - len(row))
-        values[start : start + step], kinds[start : start + step] = (
-            part.reshape(-1, width) for part in _convert(cells, decimal, grouped)
-        )
+        rows = slice(start, start + step)
+        block = [_parted(line, separator, decimal) for line in lines[rows]]
+        sizes[rows] = [_size(line, width) for line in block]
+        _convert(block, plain, grouped, values[rows], kinds[rows])
     return Grid(lines, numbers, separator, decimal, guessed, sizes, values, kinds)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from hdlss_jax.inference.noise import FLOOR, Split, gaussian_duals, scaled_split, split
+from hdlss_jax.inference.sizes import most_spikes
 from hdlss_jax.model.shapes import Spectrum
 from hdlss_jax.model.tails import PowerLaw
 
-MAX_SPIKES = 20
 _FIRST_RISK, _LATER_RISK = 0.03, 0.01  # of a false spike, at the first eigenvalue and at each later one
 # A steeper law is taken for noise only if it explains the whole spectrum; else it would hide real spikes.
 _STEEPEST = 0.75
@@ -59,11 +59,6 @@ def _stands_out(rng: np.random.Generator, without: Split, found: Split, d: int) 
     if not _is_rare(rng, observed, found, PowerLaw(min(beta, _STEEPEST)).spectrum(first, d), 0):
         return False
     return beta <= _STEEPEST or _is_rare(rng, observed, found, PowerLaw(beta).spectrum(0, d), first)
-
-
-def most_spikes(n: int) -> int:
-    """The most spikes that are looked for in n samples."""
-    return min(MAX_SPIKES, (n - 1) // 2)
 
 
 def count_spikes(gram: np.ndarray, d: int, rng: np.random.Generator) -> int:

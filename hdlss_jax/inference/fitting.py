@@ -8,12 +8,13 @@ from scipy import special
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, integer, real
 from hdlss_jax.inference import halves
-from hdlss_jax.inference.counting import MAX_SPIKES, count_spikes, most_spikes
+from hdlss_jax.inference.counting import count_spikes
 from hdlss_jax.inference.dependence import check_independent, check_pairs
 from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
-from hdlss_jax.inference.pca import as_matrix, gram_matrix, principal_axes
+from hdlss_jax.inference.pca import gram_matrix, principal_axes
 from hdlss_jax.inference.posterior import Draws, draw_populations
 from hdlss_jax.inference.report import Fit, Remark1
+from hdlss_jax.inference.sizes import check_data, check_replicates, most_spikes
 from hdlss_jax.model.scores import Gaussian, MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, Steps, Tail
@@ -41,18 +42,6 @@ def _remark1(values: np.ndarray, vectors: np.ndarray, trace: float, d: int, leve
     return Remark1(sigma2, tau2, estimators.spike_interval(sigma2, rank, level), np.sort(vectors[..., None] * lengths))
 
 
-def _check_size(n: int, d: int, spikes: Any) -> int | None:
-    if d < n:
-        raise InputError(
-            f"X has {n} samples and only {d} variables; fit needs d ≥ n, so check which axis is the samples"
-        )
-    if n < 3 or (n < 5 and spikes is None):
-        raise InputError(f"X has {n} samples; fit needs 5, or 3 if spikes is given")
-    if spikes is not None and integer("spikes", spikes, 0, MAX_SPIKES) > n - 2:
-        raise InputError(f"spikes={spikes} leaves no noise to measure; n={n} allows {n - 2} at most")
-    return None if spikes is None else int(spikes)
-
-
 def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: int = 2000, seed: int = 0) -> Fit:
     """Fit a spiked model, and find how far each principal component is from the truth.
 
@@ -68,9 +57,8 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
     >>> found.spikes, found.angle_intervals.shape
     (2, (2, 2))
     """
-    x, level = as_matrix(X), real("level", level, 0, 1, strict=True)
-    (n, d), count = x.shape, integer("replicates", replicates, 100, 10**5)
-    given = _check_size(n, d, spikes)
+    (x, given), level = check_data(X, spikes), real("level", level, 0, 1, strict=True)
+    (n, d), count = x.shape, check_replicates(replicates)
     # A stream for each step, so that giving the number of spikes that was chosen changes nothing else.
     counting, drawing, halving = np.random.default_rng(integer("seed", seed, 0, 2**64 - 1)).spawn(3)
     gram = gram_matrix(x)

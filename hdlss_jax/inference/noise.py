@@ -55,9 +55,8 @@ def split(gram: np.ndarray, spikes: int, scales: np.ndarray | None = None) -> Sp
     # The mean's direction goes below 0, so that it is the one dropped even if others are null too.
     scaled -= np.outer(scaled @ unit + scaled.trace() / len(gram) * unit, unit)
     values, vectors = np.linalg.eigh(scaled)
-    return Split(
-        1 / weights, np.maximum(values[:0:-1], FLOOR * values[-1]), vectors[:, :0:-1], spikes, scales is not None
-    )
+    values = np.maximum(values[:0:-1], FLOOR * values[-1])
+    return Split(1 / weights, values, vectors[:, :0:-1], spikes, scales is not None)
 
 
 def scaled_split(gram: np.ndarray, spikes: int, start: Split | None = None) -> Split:

@@ -10,6 +10,7 @@ import numpy as np
 from hdlss_jax._checks import MAX_N, InputError, brief, flag, integer
 
 _BLOCK_CELLS = 2**18  # small enough to stay in cache, and large enough to be worth waking BLAS's threads
+_LARGE = 768  # from this order, finding only the wanted eigenpairs is worth loading SciPy
 _MAPPED_CELLS = 2**23  # how much of a memory-mapped file is read before its pages are given back
 
 
@@ -80,12 +81,12 @@ def _blocks(x: np.ndarray, center: bool) -> Iterator[tuple[slice, np.ndarray]]:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def gram_matrix(x: np.ndarray, center: bool = True) -> np.ndarray:
-    """XX′ in float64, of the centred data if `center`."""
-    gram = np.zeros((len(x), len(x)))
+def gram_matrix(x: np.ndarray, center: bool = True, *, dual: bool = True) -> np.ndarray:
+    """XX′ in float64, of the centred data if `center`. If not `dual`, X′X, for a d below n, which is one block."""
+    gram = np.zeros((len(x) if dual else x.shape[1],) * 2)
     with np.errstate(invalid="ignore", over="ignore"):
         for columns, block in _blocks(x, center):
-            gram += block @ block.T
+            gram += block @ block.T if dual else block.T @ block
             if not np.isfinite(gram.trace()):
                 for row, column in np.argwhere(~np.isfinite(x[:, columns]))[:1] + np.array([0, columns.start]):
                     cell = f"variable {column + 1} of sample {row + 1}, counting from 1, is {x[row, column]}"
@@ -94,14 +95,35 @@ def gram_matrix(x: np.ndarray, center: bool = True) -> np.ndarray:
     return gram
 
 
-def principal_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues of a Gram matrix that are not null, descending, and its signed eigenvectors in columns."""
-    values, vectors = np.linalg.eigh(gram)
-    kept = np.flatnonzero(values > 2 * len(gram) * np.finfo(float).eps * values[-1])[::-1]
-    values, vectors = values[kept], vectors[:, kept]
+def _leading(gram: np.ndarray, n: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to k eigenpairs that are not null, descending, of a product of n samples."""
+    if len(gram) >= _LARGE and 8 * k <= len(gram):
+        from scipy import linalg
+
+        values, vectors = linalg.eigh(gram, subset_by_index=(len(gram) - k, len(gram) - 1))
+    else:
+        values, vectors = np.linalg.eigh(gram)
+    kept = np.flatnonzero(values > 2 * n * np.finfo(float).eps * values[-1])[::-1][:k]
+    return values[kept], vectors[:, kept]
+
+
+def _signed(vectors: np.ndarray) -> np.ndarray:
     # The first of the entries that tie for largest, so that rounding cannot flip a sign.
     largest = np.argmax(abs(vectors) >= (1 - 1e-8) * abs(vectors).max(0), 0)
-    return values, vectors * np.sign(vectors[largest, np.arange(len(kept))])
+    return vectors * np.sign(vectors[largest, np.arange(len(largest))])
+
+
+def principal_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of a Gram matrix that are not null, descending, and its signed eigenvectors in columns."""
+    values, vectors = _leading(gram, len(gram), len(gram))
+    return values, _signed(vectors)
+
+
+def _room_for_loadings(k: int, d: int) -> np.ndarray:
+    try:
+        return np.empty((k, d))
+    except MemoryError:
+        raise InputError(f"loadings need {k * d / 2**27:,.1f} GiB, more than memory holds: lower components") from None
 
 
 def dual_pca(X: Any, center: bool = True, *, components: int | None = None, loadings: bool = False) -> DualPCA:
@@ -121,12 +143,12 @@ def dual_pca(X: Any, center: bool = True, *, components: int | None = None, load
     if not rank:
         raise InputError("X has one sample, and center=True needs two")
     k = min(rank, x.shape[1], MAX_N if components is None else integer("components", components))
-    gram = gram_matrix(x, center)
-    values, vectors = principal_axes(gram)
-    values, vectors = values[:k], vectors[:, :k]
-    directions = None
-    if loadings:
-        directions, weights = np.empty((len(values), x.shape[1])), (vectors / np.sqrt(values)).T
+    directions, dual = _room_for_loadings(k, x.shape[1]) if loadings else None, x.shape[1] >= len(x)
+    gram = gram_matrix(x, center, dual=dual)
+    values, vectors = _leading(gram, len(x), k)
+    vectors = _signed(vectors if dual else next(_blocks(x, center))[1] @ (vectors / np.sqrt(values)))
+    if directions is not None:
+        directions, weights = directions[: len(values)], (vectors / np.sqrt(values)).T
         weights -= center * weights.mean(1, keepdims=True)  # these then centre the data, with no second copy
         for columns, block in _blocks(x, False):
             np.matmul(weights, block, out=directions[:, columns])

@@ -134,6 +134,8 @@ def read_matrix(
             raise InputError(f"it must hold a matrix of numbers, 2 × 2 or more, not {values.shape} of {values.dtype}")
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from None
+    except MemoryError:
+        raise InputError(f"{os.fspath(path)}: it does not fit in memory; a plain .npy file need not") from None
     samples = samples or ("rows" if len(values) <= values.shape[1] else "columns")
     if samples == "columns":
         values, names = values.T, names[::-1]

@@ -7,13 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import brief
-from hdlss_jax.inference.counting import most_spikes
+from hdlss_jax._text import aligned
 from hdlss_jax.inference.reading import Source
+from hdlss_jax.inference.sizes import most_spikes
 from hdlss_jax.model.scores import MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 
 _CLOSE, _ROUGH = np.radians([30, 60])
 _OUTLIER = 3
+_COLUMNS = ("PC", "variance", "eigenvalue", "corrected", "angle to truth", "to spike space", "verdict")
+_MEANINGS = {
+    "reliable": "within 30° of the true direction",
+    "rough": "within 60° of the true direction, so single loadings may be far off",
+    "mixed": "perhaps a blend of several true directions, so read it with its neighbours",
+    "noisy": "perhaps mostly noise",
+}
 
 
 class Remark1(NamedTuple):
@@ -101,37 +109,26 @@ class Fit:
             for own, span in ends
         )
 
-    def _table(self) -> list[str]:
-        rows = [("PC", "variance", "eigenvalue", "corrected", "angle to truth", "to spike space", "verdict")]
-        for i, verdict in enumerate(self.verdicts):
-            low, high = self.sigma2_intervals[i] * self.d
-            rows.append(
-                (
-                    str(i + 1),
-                    f"{self.eigenvalues[i] / self.eigenvalues.sum():.1%}",
-                    f"{self.eigenvalues[i]:.4g}",
-                    f"{self.corrected_eigenvalues[i]:.4g} ({low:.3g}–{high:.3g})",
-                    _degrees(self.angles[i], self.angle_intervals[i]),
-                    _degrees(self.subspace_angles[i], self.subspace_angle_intervals[i]),
-                    verdict,
-                )
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    def _row(self, i: int) -> tuple[str, ...]:
+        low, high = self.sigma2_intervals[i] * self.d
+        return (
+            str(i + 1),
+            f"{self.eigenvalues[i] / self.eigenvalues.sum():.1%}",
+            f"{self.eigenvalues[i]:.4g}",
+            f"{self.corrected_eigenvalues[i]:.4g} ({low:.3g}–{high:.3g})",
+            _degrees(self.angles[i], self.angle_intervals[i]),
+            _degrees(self.subspace_angles[i], self.subspace_angle_intervals[i]),
+            self.verdicts[i],
+        )
 
     def _findings(self) -> str:
-        m, meanings = self.spikes, {
-            "reliable": "within 30° of the true direction",
-            "rough": "within 60° of the true direction, so single loadings may be far off",
-            "mixed": "perhaps a blend of several true directions, so read it with its neighbours",
-            "noisy": "perhaps mostly noise",
-        }  # fmt: skip
+        m = self.spikes
         if not m:
             return "No component stands out from the noise." if self.chosen else "No spike was fitted, as asked."
         count = f"{m} component{'s stand' if m > 1 else ' stands'} out from the noise"
         count += ", the most that is tested" * (m == most_spikes(self.n))
         sentences = [f"{count}." if self.chosen else f"{m} spike{'s were' if m > 1 else ' was'} fitted, as asked."]
-        for verdict, meaning in meanings.items():
+        for verdict, meaning in _MEANINGS.items():
             if names := [f"PC{i + 1}" for i, own in enumerate(self.verdicts) if own == verdict]:
                 sentences.append(f"{', '.join(names)}: {verdict}, that is {meaning}.")
         return " ".join(sentences)
@@ -161,7 +158,8 @@ class Fit:
         start = str(self.source or f"{self.n:,} samples of {self.d:,} variables.")
         paragraphs = [textwrap.fill(text, 100, break_on_hyphens=False) for text in (start, self._findings())]
         if self.spikes:
-            paragraphs.append("\n".join([*self._table(), f"Brackets hold {100 * self.level:g}% intervals."]))
+            table = aligned([_COLUMNS, *map(self._row, range(self.spikes))])
+            paragraphs.append(f"{table}\nBrackets hold {100 * self.level:g}% intervals.")
         return "\n\n".join(paragraphs + [textwrap.fill(note, 100) for note in self._notes()])
 
     __repr__ = report

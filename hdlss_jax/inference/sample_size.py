@@ -5,18 +5,20 @@ for. The engine then simulates the model at the n that was found, and the search
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from hdlss_jax._checks import MAX_N, InputError, brief, flag, integer, real
 from hdlss_jax.engine.plan import make_plan, obstacle
 from hdlss_jax.engine.simulate import check_seed, simulate
 from hdlss_jax.engine.sizes import replicate_cost, row_cost
 from hdlss_jax.inference.report import Fit
+from hdlss_jax.limits.arrays import check_room
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 
@@ -64,6 +66,7 @@ def _theory(model: SpikedModel, d: int, component: int, subspace: bool, seed: in
     """Draws of the angle as a smooth function of the rank, n less 1 if centred, for Gaussian scores."""
     m, rng, spikes = model.m, np.random.default_rng(seed), model.eigenvalues(d)
     count = int(np.clip(2e6 / m**3, 20, 2000))
+    check_room(f"a model with {m} spikes", 5 * count * m * m)
     lower = np.tril(rng.standard_normal((count, m, m)), -1)
     levels = rng.permuted(np.tile((np.arange(count) + 0.5) / count, (m, 1)), axis=1).T
     first, second = (model.tail_sum(d, power) / spikes[0] ** power for power in (1, 2))
@@ -83,13 +86,14 @@ def _theory(model: SpikedModel, d: int, component: int, subspace: bool, seed: in
 
 def _solve(curve: Callable[[float], float], angle: float) -> float:
     """The rank at which a falling curve reaches the angle; infinite if it never does."""
-    low, high = 0.5, float(MOST)
-    if curve(high) > angle:
+
+    def excess(log_rank: float) -> float:  # nearly a straight line, so that a few steps find its root
+        return math.log((curve(math.exp(log_rank)) + 1e-300) / (angle + 1e-300))
+
+    low, high = math.log(0.5), math.log(MOST)
+    if excess(high) > 0:
         return math.inf
-    while high > low * 1.0005:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if curve(middle) > angle else (low, middle)
-    return high
+    return math.exp(optimize.brentq(excess, low, high, xtol=1e-4) if excess(low) > 0 else low)
 
 
 def _affordable(model: SpikedModel, n: int, d: int, shape: dict[str, Any]) -> tuple[SpikedModel, int, str, int]:
@@ -169,6 +173,7 @@ def plan(
 
     theory, fewest = _theory(model, size, component, subspace, seed), model.m + center
 
+    @functools.cache
     def curve(rank: float) -> float:
         return measure(theory(rank))
 

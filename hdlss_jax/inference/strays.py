@@ -5,6 +5,7 @@ What is plainly one of these is set aside. What is only unlike its neighbours is
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,13 +26,14 @@ LABEL_NAME = re.compile(
 _TOTAL_NAME = re.compile(r"(((grand|sub) ?)?totals?|sum|mean|average|median):?", re.I)
 _SUMMARY_NAME = re.compile(rf"{_TOTAL_NAME.pattern}|(avg|s\.?d\.?|std?\.? ?(dev)?|standard deviation|variance):?", re.I)
 _BESIDE_SUMMARY = re.compile(r"min(imum)?|max(imum)?|range|count|n|sem?|cv|var|\d\d%", re.I)  # MAX is also a gene
+_DIGITS = re.compile(r"\d+")
 _LONG = 30  # with this many rows, a pattern in a column is no accident
 _DATA, _ASIDE, _UNLIKE = range(3)
 
 
 def whole(values: np.ndarray) -> np.ndarray:
     """Whether each column's numbers are all integers."""
-    return ~(np.abs(values - np.rint(values)) > 0).any(0)
+    return ~(values > np.floor(values)).any(0)  # which a NaN does not spoil
 
 
 def ordered(values: np.ndarray) -> bool:
@@ -62,7 +64,7 @@ def _run(flags: np.ndarray) -> int:
     return int(np.append(flags, False).argmin())
 
 
-def named_rows(values: np.ndarray, labels: list[str]) -> int:
+def named_rows(values: np.ndarray, labels: Sequence[str]) -> int:
     """How many rows at the start are classes or summaries, by their labels."""
     count = 0
     for place, label in enumerate(labels[:-2]):
@@ -74,7 +76,7 @@ def named_rows(values: np.ndarray, labels: list[str]) -> int:
     return count
 
 
-def unnamed_rows(values: np.ndarray, labels: list[str] | None, lines: list[int]) -> list[int]:
+def unnamed_rows(values: np.ndarray, labels: Sequence[str] | None, lines: list[int]) -> list[int]:
     """The rows at either end that are totals with an empty label. Other rows that may not be data are refused."""
 
     def refuse(place: int, fault: str) -> InputError:
@@ -100,7 +102,7 @@ def unnamed_rows(values: np.ndarray, labels: list[str] | None, lines: list[int])
 
 def stem(name: str) -> str:
     """What the names of a numbered series, such as S1 and S12, share."""
-    return re.sub(r"\d+", "0", name)
+    return _DIGITS.sub("0", name)
 
 
 class _Columns:
@@ -111,7 +113,7 @@ class _Columns:
         self.whole, (height, width) = whole(values), values.shape
         varying = self.whole[np.ptp(values, axis=0) > 0]  # a column of zeros fits in anywhere
         self.counts, self.long = 2 * varying.sum() > len(varying), height >= max(_LONG, width)
-        self.stems = [stem(name) for name in names or [""] * width]
+        self.stems = list(map(stem, names)) if names else [""] * width
         self.series = Counter(name for name in self.stems if "0" in name)
         self.main, size = (self.series.most_common(1) or [("", 0)])[0]
         self.numbered = not self.long and size >= max(_LONG, 0.8 * width) and self._unbroken(self.main)
@@ -140,6 +142,8 @@ class _Columns:
         cells, integers = self.values[:, place], self.whole[place]
         if counts_up(cells):
             return _ASIDE
+        if not (integers or edge or ordered(cells)):
+            return _DATA
         others = self.values[:, [other for other in range(len(self.whole))[-21:] if other != place]]
         sibling, share = self.series[self.stems[place]] > 1, len(np.unique(cells)) / len(cells)
         if not others.size or not np.ptp(cells):
@@ -180,9 +184,8 @@ def id_columns(values: np.ndarray, names: list[str] | None, first: bool) -> tupl
             # A constant column tells nothing, so the edge goes on past it.
             if verdicts[place] == _DATA and np.ptp(values[:, place]):
                 break
-    found = np.array(
-        [verdicts[place] if place in verdicts else columns.verdict(place, False) for place in range(width)]
-    )
+    inner = {place: columns.verdict(place, False) for place in range(width) if place not in verdicts}
+    found = np.array([verdict for _, verdict in sorted((verdicts | inner).items())])
     data = np.flatnonzero(found == _DATA)
     if len(data) and _sums_up(values[:200, data[-1]], values[:200, data[:-1]].T):
         found[data[-1]] = _UNLIKE

@@ -33,7 +33,7 @@ class Table(NamedTuple):
 def _body(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The rows from the first row of numbers to the last, and which columns are mostly numbers."""
     numeric, width = (grid.kinds == NUMBER) | (grid.kinds == MISTYPED), grid.kinds.shape[1]
-    comment = np.array([line.lstrip('" ').startswith(("#", "!")) for line in grid.lines])
+    comment = grid.comments
     usual = (grid.sizes == width) & ~comment & numeric.any(1)
     usual = usual if usual.any() else grid.sizes == width
     columns = 2 * numeric[usual].sum(0) > usual.sum()
@@ -160,13 +160,8 @@ def _with_broken(grid: Grid, rows: np.ndarray, columns: np.ndarray, top: int | N
         if grid.numbers[row] > grid.numbers[row - 1] + 1 or grid.sizes[row] != len(columns):
             break
         near.append(row)
-    broken = [
-        row
-        for row in near
-        if grid.sizes[row] == len(columns)
-        and (grid.kinds[row, columns] == NUMBER).any()
-        and not grid.lines[row].lstrip('" ').startswith(("#", "!"))
-    ]
+    full = (row for row in near if grid.sizes[row] == len(columns) and not grid.comments[row])
+    broken = [row for row in full if (grid.kinds[row, columns] == NUMBER).any()]
     return np.union1d(rows, np.array(broken, int))
 
 
@@ -209,7 +204,7 @@ def find_table(grid: Grid, header: bool | None, labels: Sequence[str | int] | No
     aside = words.copy()
     aside[chosen] = True
     data, side = ~aside & ~blank, np.flatnonzero(aside)
-    titles = [grid.row(row)[side[0]] for row in rows] if len(side) else None
+    titles = grid.columns(rows, [side[0]])[0] if len(side) else None
     if titles:
         head = named_rows(grid.values[rows[:50]][:, data], titles[:50])
         end = len(rows) - named_rows(grid.values[rows[head:][::-1][:50]][:, data], titles[head:][::-1][:50])
@@ -228,9 +223,7 @@ def find_table(grid: Grid, header: bool | None, labels: Sequence[str | int] | No
     values = grid.values[np.ix_(rows, data)]
     if guess and (totals := unnamed_rows(values, titles, [grid.numbers[row] for row in rows])):
         rows, values = np.delete(rows, totals), np.delete(values, totals, 0)
-    texts = zip(
-        *([cells[column] for column in side] for cells in map(grid.row, rows if len(side) else ())), strict=True
-    )
+    texts = grid.columns(rows, side.tolist()) if len(side) else []
     found: dict[str, tuple[str, ...]] = {}
     for column, text in zip(side, texts, strict=True):
         found[names[column] if names and names[column] not in ("", *found) else f"column {column + 1}"] = text
@@ -240,5 +233,5 @@ def find_table(grid: Grid, header: bool | None, labels: Sequence[str | int] | No
         None if names is None else tuple(names[column] for column in np.flatnonzero(data)),
         found,
         None if top is None else grid.numbers[top],
-        tuple(grid.numbers[row] for row in np.setdiff1d(np.arange(len(grid.lines)), rows) if row != top),
+        tuple(grid.numbers[row] for row in np.delete(np.arange(len(grid.lines)), rows) if row != top),
     )
