@@ -14,6 +14,7 @@ from hdlss_jax.cli.main import run
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import shared_spans
 from hdlss_jax.plots.studies import convergence, phase_diagram
+from hdlss_jax.studies.summary import kolmogorov_terms
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
 
@@ -168,6 +169,12 @@ def test_plots_show_the_numbers(flat):
     np.testing.assert_allclose(left.lines[-1].get_ydata(), error[-1] * 10 ** np.arange(2, -0.1, -0.5))
     mesh = phase_diagram(flat, ax=right).collections[0]
     np.testing.assert_allclose(mesh.get_array(), np.degrees(flat.angles.mean("replicate")[..., 0]))
+
+
+def test_the_kolmogorov_distance_counts_ties_together():
+    a, b = np.random.default_rng(0).poisson([[2], [2.2]], (2, 500)).astype(float)
+    assert kolmogorov_terms(a, b).mean() == pytest.approx(stats.ks_2samp(a, b).statistic)
+    assert not kolmogorov_terms(a, a[::-1]).any()
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):

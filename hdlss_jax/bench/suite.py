@@ -109,12 +109,5 @@ def run_bench(
     for row in rows:
         best = best_rate(ceilings, *(row[name] for name in ("stage", "n", "d", "kernel")))
         row["share_of_ceiling"] = row["replicates_per_s"][1] / best
-    elapsed = time.perf_counter() - started
-    return {
-        "format": FORMAT,
-        **describe(device),
-        "quick": quick,
-        "seconds": elapsed,
-        "ceilings": ceilings,
-        "rows": rows,
-    }
+    measured = {"quick": quick, "seconds": time.perf_counter() - started, "ceilings": ceilings, "rows": rows}
+    return {"format": FORMAT} | describe(device) | measured

@@ -40,12 +40,14 @@ def _chosen(ds: xr.Dataset, fields: Any) -> dict[str, int | None]:
     if fields is not None:
         names = fields if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
         return {choice("fields", name, known): None for name in names}
-    leading = {
-        name: count
-        for name, count in leading_entries(int(ds["spike"].max()) + 1 if "spike" in ds.coords else 1).items()
-        if name in known
-    }
+    spikes = int(ds["spike"].max()) + 1 if "spike" in ds.coords else 1
+    leading = {name: count for name, count in leading_entries(spikes).items() if name in known}
     return leading | {name: None for name in known if roles[name] != "field"}
+
+
+def _numbers(ds: xr.Dataset, dim: Any) -> list[int]:
+    """An axis's numbers, which a slice of the dataset keeps. One that was selected away has just one."""
+    return np.atleast_1d(ds[dim].values).tolist() if dim in ds.coords or dim in ds.dims else [0]
 
 
 def series(ds: Any, fields: Any = None, along: str | None = None) -> Iterator[Series]:
@@ -60,11 +62,8 @@ def series(ds: Any, fields: Any = None, along: str | None = None) -> Iterator[Se
     for name, count in _chosen(ds, fields).items():
         role = ds[name].attrs["role"]
         pair = [ds[key].variable for key in (name, f"{'limit' if role == 'field' else 'truth'}_{name}") if key in ds]
-        # Each axis's numbers, which a slice of the dataset keeps. One that was selected away has just one.
         own = FIELD_AXES.get(name) or [dim for dim in pair[0].dims if dim not in (REPLICATE, along, "bound", *dims)]
-        numbers = {
-            dim: np.atleast_1d(ds[dim].values).tolist() if dim in ds.coords or dim in ds.dims else [0] for dim in own
-        }
+        numbers = {dim: _numbers(ds, dim) for dim in own}
         if own and count:
             wanted = [at for at, number in enumerate(numbers[own[0]]) if number < count]
             numbers[own[0]] = [numbers[own[0]][at] for at in wanted]

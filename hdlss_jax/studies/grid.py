@@ -44,9 +44,8 @@ def spaced(name: str, text: str) -> list[float]:
         raise InputError(f"{name} must be numbers or a range first:last:count, not {brief(text)}") from None
     low = -1e300 if name == "alpha" else 0
     first, last = (real(f"each end of the range of {name}", end, low, 1e300, strict=True) for end in (first, last))
-    values = (np.linspace if name == "alpha" else np.geomspace)(
-        first, last, integer(f"{name}'s count", count, 1, MAX_CELLS)
-    )
+    space = np.linspace if name == "alpha" else np.geomspace
+    values = space(first, last, integer(f"{name}'s count", count, 1, MAX_CELLS))
     return _whole(values) if name in ("n", "d") else [float(f"{value:.12g}") for value in values]
 
 
@@ -58,10 +57,9 @@ def _levels(name: str, value: Any) -> list[Any] | None:
     """The values along a dimension, or None if `value` is just one."""
     if isinstance(value, str) and name in ("sigma2", "tau2", "alpha", "n", "d"):
         return spaced(name, value)
-    if isinstance(value, np.ndarray | jax.Array) and value.ndim:  # np.logspace gives a d such as 316.2
-        return (
-            _whole(np.asarray(value)) if name == "d" and value.dtype.kind == "f" and value.ndim == 1 else value.tolist()
-        )
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim:
+        rounded = name == "d" and value.dtype.kind == "f" and value.ndim == 1  # np.logspace gives a d such as 316.2
+        return _whole(np.asarray(value)) if rounded else value.tolist()
     if isinstance(value, list | range) or (isinstance(value, tuple) and name not in ("sigma2", "alpha")):
         return list(value[: MAX_CELLS + 1])
     return None
@@ -76,11 +74,11 @@ def make_grid(model: SpikedModel, n: Any, d: Any, **changes: Any) -> Grid:
             raise InputError(f"{name} must not be an empty list")
     if math.prod(map(len, axes.values())) > MAX_CELLS:
         raise InputError(f"the grid over {', '.join(axes)} is past the limit of {MAX_CELLS:,} cells")
-    points = []
+    model, points = check_model(model), []
     for values in itertools.product(*axes.values()):
         cell = given | dict(zip(axes, values, strict=True))
         size, count = integer("d", cell.pop("d"), 1, MAX_D), cell.pop("n")
-        changed = dataclasses.replace(check_model(model), **cell)
+        changed = dataclasses.replace(model, **cell)
         points.append(Point(changed, changed.check_n(count(size) if callable(count) else count), size))
     return Grid({name: len(levels) for name, levels in axes.items()}, points)
 

@@ -105,13 +105,11 @@ def study(
     grid = make_grid(model, n, d, spike_scores=spike_scores, **changes)
     statistics = check_statistics(statistics)
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
-    options = {"method": method, "center": center, "components": components, "directions": directions, "keep": keep}
-    plans = [
-        make_plan(p.model, n=p.n, d=p.d, statistics=statistics, tolerance=tolerance, **options) for p in grid.points
-    ]
-    most = (
-        (_REPLICATES if standard_error is None else _MOST) if replicates is None else integer("replicates", replicates)
-    )
+    options = {"method": method, "center": center, "components": components, "directions": directions}
+    options |= {"keep": keep, "statistics": statistics, "tolerance": tolerance}
+    plans = [make_plan(point.model, n=point.n, d=point.d, **options) for point in grid.points]
+    usual = _REPLICATES if standard_error is None else _MOST
+    most = usual if replicates is None else integer("replicates", replicates)
     path, hosts = None if out is None else check_path("out", out), Hosts(flag("distributed", distributed))
     if path is None and standard_error is None:
         check_memory(plans, most, TOO_LARGE, 2)
@@ -138,12 +136,8 @@ def study(
         count = min(_FIRST_ROUND, most) if targets else most
         while True:
             todo = range(hosts.agree(lambda: prepare(count)), count)  # noqa: B023
-            with (
-                show_progress(
-                    len(todo), f"Replicates to {count:,}", progress if hosts.leads else False, advice
-                ) as advance,
-                contextlib.closing(hosts.run(driver, todo, advance)) as batches,
-            ):
+            bar = show_progress(len(todo), f"Replicates to {count:,}", progress if hosts.leads else False, advice)
+            with bar as advance, contextlib.closing(hosts.run(driver, todo, advance)) as batches:
                 for batch in batches:
                     store.append(schema.arrange(batch.fields))
             needed = hosts.agree(lambda: _next_count(store.dataset(count), targets)) if targets else count  # noqa: B023

@@ -162,9 +162,6 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
     }
     variables = _variables(grid, [_named(*pair) for pair in shapes.values()], statistics)
     for variable in variables.values():  # so that a slice of the dataset keeps its numbering
-        coords |= {
-            dim: range(size)
-            for dim, size in zip(variable.dims, variable.shape, strict=True)
-            if dim not in (*AXES, "bound")
-        }
+        sizes = zip(variable.dims, variable.shape, strict=True)
+        coords |= {dim: range(size) for dim, size in sizes if dim not in (*AXES, "bound")}
     return Schema(xr.Dataset(coords=coords, attrs=attrs), variables, grid)

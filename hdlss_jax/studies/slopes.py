@@ -16,9 +16,8 @@ from hdlss_jax.studies.summary import kolmogorov_terms
 
 def is_relative(one: Series) -> bool:
     """Whether errors are divided by the target: for eigenvalues, and for a statistic whose truth is positive."""
-    return one.name == "eigenvalues" or (
-        one.role == "statistic" and one.target is not None and bool(np.all(one.target > 0))
-    )
+    positive = one.role == "statistic" and one.target is not None and bool(np.all(one.target > 0))
+    return one.name == "eigenvalues" or positive
 
 
 def terms(one: Series) -> dict[str, np.ndarray]:
@@ -56,9 +55,8 @@ def theory(ds: xr.Dataset, one: Series) -> dict[str, float]:
     spherical = not str(setting("scores")).startswith("MultivariateT")
     if one.name == "eigenvalues":
         if one.index[0] >= m:
-            return {"error": noise, "mean": tail} | (
-                {"bias": noise} if spherical and one.index[0] == m < rank - 1 else {}
-            )
+            pushed = spherical and one.index[0] == m < rank - 1  # the largest of several noise eigenvalues
+            return {"error": noise, "mean": tail} | ({"bias": noise} if pushed else {})
         found = {"error": fluctuation - max(alpha, tail), "mean": max(alpha, tail)}
         if spherical and rank > m:
             found["bias"] = found["error"] + mixing
@@ -100,10 +98,6 @@ def rates(ds: xr.Dataset, fields: Any = None, level: float = 0.95) -> pd.DataFra
             if np.all(np.abs(value) > 3 * error) and abs(np.sign(value).sum()) == len(x):
                 slope, se = float(weights @ np.log(np.abs(value))), float(errors.mean(parts @ (weights / value))[1])
             fit = {"slope": slope, "se": se, "lower": slope - z * se, "upper": slope + z * se}
-            rows.append(
-                one.labels
-                | {"field": one.entry, "measure": measure}
-                | fit
-                | {"theory": expected.get(measure, math.nan) + 0.0}
-            )
+            fit["theory"] = expected.get(measure, math.nan) + 0.0  # never −0
+            rows.append(one.labels | {"field": one.entry, "measure": measure} | fit)
     return pd.DataFrame(rows)

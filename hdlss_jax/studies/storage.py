@@ -130,9 +130,8 @@ def _offsets(path: Path, schema: Schema) -> dict[str, int]:
         for name in (*schema.variables, COMPLETED):
             plain = name in h5 and h5[name].dtype == ("<i8" if name == COMPLETED else "<f8")
             offsets[name] = h5[name].id.get_offset() if plain else None
-        fits = None not in offsets.values() and all(
-            h5[name].shape[1:] == v.shape for name, v in schema.variables.items()
-        )
+        rows = schema.variables.items()
+        fits = None not in offsets.values() and all(h5[name].shape[1:] == row.shape for name, row in rows)
     if not fits:
         raise InputError(f"{path} was rewritten by another program, so it cannot be resumed; it was left as it is")
     return offsets
@@ -160,9 +159,8 @@ class FileStore:
             with _open(path) as ds:
                 stored, ours = (json.loads(source.attrs.get("identity", "{}")) for source in (ds, schema.frame))
                 if differing := [name for name in ours if stored.get(name) != ours[name]]:
-                    raise InputError(
-                        f"out={path} holds a study with a different {', '.join(differing)}; it was left as it is"
-                    )
+                    other = f"a study with a different {', '.join(differing)}"
+                    raise InputError(f"out={path} holds {other}; it was left as it is")
                 self._offsets = _offsets(path, schema)
                 self.completed = self._committed = int(ds[COMPLETED])
                 self._capacity = ds.sizes[REPLICATE]
@@ -253,7 +251,5 @@ def file_store(schema: Schema, path: Path) -> Iterator[FileStore]:
         try:
             yield store
         except OSError as error:
-            reason = error.strerror or str(error)
-            raise OSError(
-                error.errno, f"out={path} could not be written, but keeps its finished replicates: {reason}"
-            ) from error
+            failure = f"out={path} could not be written, but keeps its finished replicates"
+            raise OSError(error.errno, f"{failure}: {error.strerror or error}") from error

@@ -13,8 +13,10 @@ from hdlss_jax.studies.entries import Series, series
 
 def kolmogorov_terms(values: np.ndarray, limit: np.ndarray) -> np.ndarray:
     """One term for each replicate, whose mean is the largest gap between the two samples' cdfs."""
-    points = np.sort(np.concatenate([values, limit]))
-    gaps = np.searchsorted(np.sort(values), points, "right") - np.searchsorted(np.sort(limit), points, "right")
+    both = np.concatenate([np.sort(values), np.sort(limit)])
+    order = np.argsort(both, kind="stable")  # which merges the two runs
+    points, gaps = both[order], np.cumsum(np.where(order < len(values), 1, -1))
+    gaps[:-1] *= points[:-1] < points[1:]  # tied values count together
     worst = np.argmax(np.abs(gaps))
     return np.sign(gaps[worst]) * ((values <= points[worst]) * 1.0 - (limit <= points[worst]))
 
@@ -23,11 +25,9 @@ def _estimates(one: Series, quantiles: dict[str, float]) -> dict[str, errors.Est
     x, target = one.values, one.target
     if one.role == "interval":
         found = {"width": errors.mean(x[:, 1] - x[:, 0])}
-        return (
-            found
-            if target is None
-            else found | {"coverage": errors.mean(1.0 * ((x[:, 0] <= target) & (target <= x[:, 1])))}
-        )
+        if target is not None:
+            found["coverage"] = errors.mean(1.0 * ((x[:, 0] <= target) & (target <= x[:, 1])))
+        return found
     found = {"mean": errors.mean(x), "sd": errors.standard_deviation(x)}
     found |= {label: errors.quantile(x, p) for label, p in quantiles.items()}
     if target is not None:

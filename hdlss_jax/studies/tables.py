@@ -48,19 +48,10 @@ def _markdown(table: pd.DataFrame) -> str:
 
 
 def _latex(table: pd.DataFrame) -> str:
-    rows = text_rows(table)
-    header, *lines = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *lines,
-            r"\hline",
-            "\\end{tabular}\n",
-        ]
-    )
+    rows, signs = text_rows(table), str.maketrans(_LATEX)
+    header, *lines = (" & ".join(cell.translate(signs) for cell in row) + r" \\" for row in rows)
+    start, rule = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline"
+    return "\n".join([start, rule, header, rule, *lines, rule, r"\end{tabular}", ""])
 
 
 _WRITERS = {".csv": _csv, ".md": _markdown, ".tex": _latex}
