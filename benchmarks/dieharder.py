@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import hdlss_jax as hd
 from hdlss_jax.kernels import bits, rows
 from hdlss_jax.kernels.precision import double_precision
 
@@ -22,7 +23,7 @@ AXES = {"steps": 0, "replicates": 1, "observations": 2, "lanes": 3}
 
 
 def words(segment: jax.Array, axis: int) -> jax.Array:
-    keys = jnp.stack(bits.replicate_keys(bits.halves(np.zeros(1, np.uint64)), np.arange(8, dtype=np.uint64)), 1)
+    keys = jax.random.key_data(hd.key(0, range(8)))
     lanes = rows.seed_segments(keys, 8, segment[None])
     block = jax.lax.scan(lambda lanes, i: bits.sfc32(lanes, i)[::-1], lanes, bits.iota(2 * bits.STEPS))[1]
     return jnp.moveaxis(block[:, :, 0], axis, -1).ravel()

@@ -11,7 +11,7 @@ import jax
 from hdlss_jax._checks import InputError, brief
 
 _SKIPPED_PASSES = ["cpu-parallel-task-assigner"]  # the driver's threads already fill the cores
-if jax.__version_info__ < (0, 11):  # the first drops `bits.once` before fusion, and the second fails on it
+if jax.__version_info__ < (0, 11):  # the first drops `arrays.once` before fusion, and the second fails on it
     _SKIPPED_PASSES += ["cse_barrier_expander", "small-while-loop-hoisting"]
 
 

@@ -22,6 +22,7 @@ from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
 from hdlss_jax.engine.streams import Kernel, running_sums
 from hdlss_jax.kernels import bits
+from hdlss_jax.kernels.arrays import once
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
 
@@ -59,7 +60,7 @@ def _keys(which: Array, size: int) -> Array:
     """The replicates' key data, repeated to fill the shape (size, 2)."""
     seed, first, count = which
     replicates = first + jnp.arange(size, dtype=np.uint64) % count
-    return bits.once(jnp.stack(bits.replicate_keys(bits.halves(seed), replicates), 1))
+    return once(jnp.stack(bits.replicate_keys(bits.halves(seed), bits.halves(replicates)), 1))
 
 
 def stream(

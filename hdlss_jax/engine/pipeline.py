@@ -15,10 +15,10 @@ from hdlss_jax.engine.fields import FIELDS, Sample
 from hdlss_jax.engine.plan import Constants, Layout
 from hdlss_jax.kernels import dual, reduction
 from hdlss_jax.kernels.angles import measure
+from hdlss_jax.kernels.arrays import each
 from hdlss_jax.kernels.components import components, spherical_components
 from hdlss_jax.kernels.dual import Components, Dual
 from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
-from hdlss_jax.kernels.svd import each
 from hdlss_jax.kernels.wishart import band_factor, wishart_sum
 from hdlss_jax.model.spiked import SpikedModel
 

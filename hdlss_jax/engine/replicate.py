@@ -49,7 +49,7 @@ def key(seed: Any, replicate: Any = 0) -> Array:
     xp = jnp if any(isinstance(word, jax.core.Tracer) for word in words) else np
     with np.errstate(over="ignore"):
         words = xp.broadcast_arrays(*words)
-        return jax.random.wrap_key_data(xp.stack(bits.threefry(words[:2], *words[2:]), -1), impl="threefry2x32")
+        return jax.random.wrap_key_data(xp.stack(bits.replicate_keys(words[:2], words[2:]), -1), impl="threefry2x32")
 
 
 def _key_data(key: Any) -> Array:

@@ -4,9 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hdlss_jax.kernels.arrays import divide, norm, root, total
 from hdlss_jax.kernels.dual import Components
 from hdlss_jax.kernels.reduction import triangle
-from hdlss_jax.kernels.svd import divide, norm, root, singular_values, total
+from hdlss_jax.kernels.svd import singular_values
 
 
 def _angle(sine: Array, cosine: Array) -> Array:

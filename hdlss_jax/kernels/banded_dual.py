@@ -12,15 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
+from hdlss_jax.kernels.arrays import RANGE, divide, norm, once, root, total
 from hdlss_jax.kernels.band_solver import leading_eigenpairs
-from hdlss_jax.kernels.bits import once
 from hdlss_jax.kernels.dual import Components, Dual, row_gram
 from hdlss_jax.kernels.qr_solver import all_eigenpairs
-from hdlss_jax.kernels.svd import divide, norm, root, singular_values, total
+from hdlss_jax.kernels.svd import singular_values
 
 _MAX_WIDTH = 4  # the band solver's cost grows as the square of this
 _LOCKSTEP = 128  # with fewer replicates, the QR solver's short steps cost more than they do
-_RANGE = 1e-6  # a result keeps 10 digits if it is at least this share of what it was computed from
 
 
 class _Form(NamedTuple):
@@ -82,7 +81,7 @@ def _by_bisection(form: _Form, sizes: Array, k: int, m: int) -> tuple[Array, Arr
         values,
         jnp.concatenate(products, 1),
         quadratic,
-        converged & jnp.all(values > _RANGE * exposure, 0),
+        converged & jnp.all(values > RANGE * exposure, 0),
         v,
     )
 
@@ -148,8 +147,8 @@ def _components(dual: Dual, lockstep: bool, k: int, m: int, vectors: bool) -> tu
 
     added = total(total(form.added**2, 1))
     level = (form.high + added) / values
-    trusted &= jnp.all(_RANGE * level[:m] < jnp.diagonal(outside).T ** 2, 0)
-    trusted &= jnp.all(rest[m:] ** 2 > _RANGE * jnp.maximum(level[m:], 1), 0)
+    trusted &= jnp.all(RANGE * level[:m] < jnp.diagonal(outside).T ** 2, 0)
+    trusted &= jnp.all(rest[m:] ** 2 > RANGE * jnp.maximum(level[m:], 1), 0)
     if k > m:  # rounding in the added rows must be small beside the noise's spread, or close to the noise's own
         trusted &= added <= jnp.maximum(1e7 * (form.high - form.low), 1e3 * form.high)
     found = None if form.basis is None else jnp.einsum("ijr,jkr->kir", form.basis, v)

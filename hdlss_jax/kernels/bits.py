@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.kernels.arrays import once
+
 STREAM_VERSION = 1
 LANES = 256
 CHUNK = 2 * LANES
@@ -69,14 +71,9 @@ def halves(x: Any) -> tuple[Any, Any]:
     return (x >> 32).astype(U32), x.astype(U32)
 
 
-def replicate_keys(seed: tuple[Any, Any], replicates: Any) -> Key:
-    """A key for each replicate. Threefry permutes its counter, so a seed never repeats a key."""
-    return threefry(seed, *halves(replicates))
-
-
-def once(x: Any) -> Any:
-    """x, computed once. XLA would otherwise repeat the work inside each loop that reads it."""
-    return lax.optimization_barrier(x)
+def replicate_keys(seed: tuple[Any, Any], replicates: tuple[Any, Any]) -> Key:
+    """A key for each replicate, from the `halves` of both. Threefry permutes its counter, so no key repeats."""
+    return threefry(seed, *replicates)
 
 
 def hashed(key: Key, use: Use, observation: Any, slot: Any, number: Any, half: int = 0) -> Key:

@@ -14,9 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
+from hdlss_jax.kernels.arrays import EPS, divide, norm, repaired, root, total
 from hdlss_jax.kernels.banded_dual import banded_components
 from hdlss_jax.kernels.dual import Components, Dual
-from hdlss_jax.kernels.svd import EPS, divide, gram_root, norm, root, smooth_root, svd, total
+from hdlss_jax.kernels.svd import gram_root, smooth_root, svd
 
 
 def _null(rows: Array, left: Array, values: Array) -> Array:
@@ -44,19 +45,10 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) 
 
 
 def _banded_or_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
-    def repair(state: tuple[Components, Array]) -> tuple[Components, Array]:
-        found, trusted = state
-        index = jnp.argmin(trusted)
-        one = _by_svd(dual.take(index, 1), k, m, vectors)
-        found = jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, index, -1), found, one)
-        return found, trusted.at[index].set(True)
-
     found, trusted = banded_components(dual, k, m, vectors)
     if dual.spare is not None:
         trusted |= dual.spare
-    if len(trusted) == 1:  # XLA would hoist the SVD out of the loop, and always run it
-        return lax.cond(trusted[0], lambda: found, lambda: _by_svd(dual, k, m, vectors))
-    return lax.while_loop(lambda state: ~state[1].all(), repair, (found, trusted))[0]
+    return repaired(found, trusted, lambda index: _by_svd(dual.take(index, 1), k, m, vectors))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))

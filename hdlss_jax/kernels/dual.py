@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
+from hdlss_jax.kernels.arrays import total
 from hdlss_jax.kernels.stream import outer
-from hdlss_jax.kernels.svd import total
 
 
 class Components(NamedTuple):

@@ -9,8 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hdlss_jax.kernels.bits import once
-from hdlss_jax.kernels.svd import EPS
+from hdlss_jax.kernels.arrays import EPS, once
 
 _TINY = 1e-140  # below this, squares lose their digits
 _SWEEPS = 8  # for each eigenvalue; two or three are usual

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.bits import once
-from hdlss_jax.kernels.svd import divide, each, root, total
+from hdlss_jax.kernels.arrays import divide, each, once, root, total
 
 
 def reflector(x: Array, pivot: Array | int = 0) -> Array:

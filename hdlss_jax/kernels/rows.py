@@ -7,9 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits
+from hdlss_jax.kernels.arrays import once
 from hdlss_jax.kernels.bits import CHUNK, LANES, SEGMENT, STEPS, U32, Key, Lanes, Use
-
-WHOLE = 10**18  # a scale shared by this many rows belongs to the whole observation
 
 
 class Law(Protocol):
@@ -20,6 +19,9 @@ class Law(Protocol):
 
     @property
     def scale_rows(self) -> int | None: ...
+
+    @property
+    def scales_observations(self) -> bool: ...
 
     def step(self, lanes: Lanes, step: Array) -> tuple[tuple[Array, Array], Lanes]: ...
 
@@ -34,13 +36,13 @@ def block_scales(law: Law, key: Key, observation: Array, block: Array) -> Array:
 
 def observation_scales(law: Law, keys: Array, n: int) -> Array | None:
     """r of shape (n, R), if the law scales whole observations. No other function applies it."""
-    if law.scale_rows != WHOLE:
+    if not law.scales_observations:
         return None
     return block_scales(law, bits.key_words(keys), bits.iota(n, 1), jnp.int64(0)).astype(jnp.float64)
 
 
 def _block_size(law: Law) -> int | None:
-    return None if law.scale_rows == WHOLE else law.scale_rows
+    return None if law.scales_observations else law.scale_rows
 
 
 def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
@@ -57,7 +59,7 @@ def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
     start = jnp.zeros(lanes[0].shape, jnp.float32), lanes
     z, _ = advance(jnp.uint32(0), start) if early else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
     size = _block_size(law)
-    return bits.once(z if size is None else z * block_scales(law, key, observation, row // size))
+    return once(z if size is None else z * block_scales(law, key, observation, row // size))
 
 
 def seed_segments(keys: Array, n: int, segments: Array, width: int = LANES) -> Lanes:
@@ -78,7 +80,7 @@ def next_chunk(law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array
     blocks = (first // block)[:, None, None] + jnp.arange(count if count < 8 else -(-count // 32) * 32)  # whole vectors
     scales = block_scales(law, bits.key_words(keys, 3), bits.iota(z.shape[-2], 1), blocks)
     index = (first[:, None] % block + jnp.arange(size)) // block
-    spread = bits.once(jnp.take_along_axis(bits.once(scales), index[None, :, None], -1, mode="promise_in_bounds"))
+    spread = once(jnp.take_along_axis(once(scales), index[None, :, None], -1, mode="promise_in_bounds"))
     return z * spread, lanes
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits
+from hdlss_jax.kernels.arrays import once
 from hdlss_jax.kernels.bits import CHUNK, LANES, SEGMENT, U32, Lanes
 from hdlss_jax.kernels.rows import Law, next_chunk, seed_segments
 
@@ -31,7 +32,7 @@ def _strips(y: Array) -> list[Array]:
     if n < 5:  # a matrix product is ten times slower than a sum at these sizes
         return [jnp.sum(y[..., :, None, :] * y[..., None, :, :], -1)]
     width = n if n <= 40 else 32 * -(-n // 128)
-    y = bits.once(y)
+    y = once(y)
     product = functools.partial(jnp.einsum, "...ik,...jk->...ij", precision=lax.Precision.HIGHEST)
     return [product(y[..., j:, :], y[..., j : j + width, :]) for j in range(0, n, width)]
 

@@ -5,55 +5,19 @@ Replicates are on the last axis, here and in the other solvers.
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.bits import once
+from hdlss_jax.kernels.arrays import EPS, divide, each, norm, once, total
 
-EPS = float(np.finfo(float).eps)
 _TINY = 1e-300
 _JACOBI_ROWS = 6  # beyond this LAPACK is faster
 _MILD = 1e3  # divide and conquer is fast, but it loses the small values of a graded matrix
 
 Factors = tuple[Array, Array, Array]
-
-
-def divide(a: Array | float, b: Array) -> Array:
-    """a/b, or 0 where b is 0."""
-    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
-
-
-def root(x: Array) -> Array:
-    """√x, or 0 with a zero derivative where x ≤ 0."""
-    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
-
-
-def total(x: Array, axis: int = 0) -> Array:
-    """The sum over an axis. XLA fuses a few additions with their neighbours, but not a reduction."""
-    if not 0 < x.shape[axis] <= 8:
-        return x.sum(axis)
-    return functools.reduce(lax.add, [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])])
-
-
-def norm(x: Array, axis: int = 0) -> Array:
-    """The Euclidean norm over an axis."""
-    return root(total(x * x, axis))
-
-
-def each(function: Callable[..., Any], *batches: Any) -> Any:
-    """`function` over the first axis, for anything that may call LAPACK.
-
-    On a CPU, jaxlib spreads a batch over XLA's threads and blocks one of them to wait. Calls made
-    side by side can then block them all for ever, so there the matrices go one at a time.
-    """
-    return lax.platform_dependent(
-        *batches, cpu=lambda *x: lax.map(lambda y: function(*y), x), default=jax.vmap(function)
-    )
 
 
 def _jacobi(rows: Array) -> Factors:

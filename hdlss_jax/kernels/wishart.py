@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits, variates
+from hdlss_jax.kernels.arrays import once
 from hdlss_jax.kernels.bits import U32, Use
 from hdlss_jax.kernels.chi_square import chi_square
 from hdlss_jax.kernels.stream import outer
@@ -25,7 +26,7 @@ def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
         # The upper half of the rows takes one normal of each pair, and the lower half the other.
         half = (n + 1) // 2
         top, bottom = _normal_pairs(key, row[:half], column, block.astype(U32))
-        normals = bits.once(jnp.concatenate([top, bottom[: n - half]]))
+        normals = once(jnp.concatenate([top, bottom[: n - half]]))
         factor = jnp.where((row > column) & (df > 0), normals, jnp.where(row == column, diagonal, 0))
         return total + scales[block] * outer(jnp.moveaxis(factor, -1, 0))
 
@@ -43,4 +44,4 @@ def band_factor(keys: Array, n: int, width: int, df: Array) -> Array:
     ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))
     middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][: width - 1]
     columns = [ends[0], *(z * (j + i < n) for i, z in enumerate(middle, 1)), ends[1]]
-    return bits.once(jnp.stack(columns, 1) * (j < df)[:, None])
+    return once(jnp.stack(columns, 1) * (j < df)[:, None])

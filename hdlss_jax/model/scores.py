@@ -20,7 +20,6 @@ from hdlss_jax.kernels import bits, variates
 from hdlss_jax.kernels.bits import U32, Lanes
 from hdlss_jax.kernels.fingerprint import fingerprint
 from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.rows import WHOLE
 from hdlss_jax.kernels.variates import F32
 
 __all__ = [
@@ -68,7 +67,7 @@ class ScoreLaw(abc.ABC):
     @property
     def scales_observations(self) -> bool:
         """Whether one scale serves a whole observation, so that Lemma 1's limit is random."""
-        return self.scale_rows == WHOLE
+        return self.scale_rows == MAX_D
 
     def scale(self, first: Array, second: Array) -> Array:
         """The shared scale, from two words."""
@@ -224,7 +223,7 @@ class MultivariateT(_ScaledGaussian):
 
     @property
     def scale_rows(self) -> int:
-        return WHOLE
+        return MAX_D
 
 
 @dataclasses.dataclass(frozen=True)
