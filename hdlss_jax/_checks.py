@@ -1,13 +1,16 @@
 """Checks on what users pass in. Each failure is one line that names the argument."""
 
+import contextlib
 import math
 import numbers
+import os
 from collections.abc import Collection
 from typing import Any, cast
 
 MAX_N = 2048
 MAX_D = 10**18
 MAX_STREAMED_D = 10**13
+MAX_DIRECTIONS = 2 * MAX_N
 
 
 class InputError(ValueError):
@@ -67,3 +70,21 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(_scalar(value), int) or value not in (0, 1):
         raise InputError(f"{name} must be True or False, not {brief(value)}")
     return bool(value)
+
+
+def check_room(name: str, entries: float, remedy: str = "") -> None:
+    """Refuse now what needs more float64 numbers than the machine, or this process, can hold."""
+    import numpy as np  # here, so that `hdlss --help` need not wait for it
+
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62
+    with contextlib.suppress(MemoryError):
+        if 8 * entries < 0.8 * memory:
+            np.empty(int(entries))
+            return
+    advice = f": {remedy}" if remedy else ""
+    raise InputError(f"{name} needs at least {entries / 2**27:,.1f} GiB, more than memory holds{advice}")
+
+
+def check_replicates(count: int, remedy: str) -> None:
+    """Refuse, before any model is planned, more replicates than memory holds at one component each."""
+    check_room("the result", 2 * 3 * count, remedy)  # an eigenvalue, an inner product and an angle, and their limits

@@ -1,15 +1,16 @@
 """The data matrix behind a streamed replicate."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, flag, integer
+from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, check_room, flag, integer
 from hdlss_jax.engine.devices import compiled
 from hdlss_jax.engine.replicate import key, whole_numbers
-from hdlss_jax.engine.simulate import allocate, check_seed
+from hdlss_jax.engine.simulate import check_seed
 from hdlss_jax.kernels.bits import CHUNK, SEGMENT, STEPS
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.kernels.rows import observation_scales, segment_rows
@@ -49,10 +50,8 @@ def draw(
     n, size = integer("n", n, 1, MAX_N), integer("d", check_model(model).check_d(d), 1, MAX_STREAMED_D)
     model.spectrum(size)  # an explicit tail must match d
     shape = (len(replicate),) if isinstance(replicate, range) else whole_numbers("replicate", replicate).shape
-    x = allocate(
-        jax.ShapeDtypeStruct((*shape, n, size), float),
-        "lower n or d, or use hd.simulate, which never holds X",
-    )
+    check_room("the result", math.prod(shape) * n * size, "lower n or d, or use hd.simulate, which never holds X")
+    x = np.empty((*shape, n, size))
     keys = np.asarray(jax.random.key_data(key(check_seed(seed), replicate))).reshape(-1, 2)
     with double_precision():
         _fill(x.reshape(-1, n, size), model.scores, keys)

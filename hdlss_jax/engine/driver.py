@@ -95,7 +95,10 @@ def finish(
 
 
 class Driver:
-    """Runs cells over ranges of replicates. Cells share their random draws wherever they can."""
+    """Runs cells over ranges of replicates. Cells share their random draws wherever they can.
+
+    `replicates` is about how many will be run, which may change the batch size.
+    """
 
     def __init__(
         self,
@@ -106,11 +109,12 @@ class Driver:
         kernel: Any = "auto",
         threads: Any = None,
         batch_size: Any = None,
+        replicates: int = 1,
     ) -> None:
         self.cells, self.seed, self.devices = cells, seed, find_devices(device)
         self.platform = self.devices[0].platform
         self.threads = default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
-        self._schedule = Schedule([cell.plan for cell in cells], self.devices[0], self.threads, batch_size)
+        self._schedule = Schedule([cell.plan for cell in cells], self.devices[0], self.threads, batch_size, replicates)
         self.cost, self._turns = self._schedule.cost, itertools.cycle(self.devices)
         request, batch = choice("kernel", kernel, KERNELS), self._schedule.batch
         streams: Any = self._schedule.kernels or {cells[0].plan: None}

@@ -67,7 +67,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
         return Noise(spikes, jnp.zeros((q - m, n, len(keys))), spread.T[:, None] * np.eye(n) * constants.tail_sum)
     extra = _rows(law, keys, n, np.arange(m, q)) * jnp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
-        factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0])
+        factor = band_factor(keys, n - layout.center, q, constants.block_dfs[0], layout.order)
         return Noise(spikes, extra, factor=factor * jnp.sqrt(constants.block_scales[0]))
     gram = jnp.zeros((len(keys), n, n)) if streamed is None else streamed
     if layout.route == "wishart":
@@ -78,8 +78,8 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     return Noise(spikes, extra, gram, dominant if len(dominant) else None)
 
 
-def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
-    m, k = layout.m, max(layout.k, layout.m)
+def _components(layout: Layout, parts: Dual) -> Components:
+    m, k, vectors = layout.m, max(layout.k, layout.m), layout.vectors
     spherical = layout.route == "limit" and not vectors and not layout.law.scales_observations
     level = parts.tail()[:, 0, 0] if spherical else None
     parts = parts.centred() if layout.center else parts
@@ -87,11 +87,13 @@ def _components(layout: Layout, parts: Dual, vectors: bool) -> Components:
         found = spherical_components(parts.rows[:m], level, k)
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
-        parts = parts._replace(rows=reduction.triangle(parts.rows))
+        parts = parts._replace(rows=reduction.flushed(reduction.triangle(parts.rows), layout.n))
+    elif layout.order < parts.n:
+        parts = parts.reduced(layout.order)
     found = components(parts, k, m, vectors, layout.light)
-    return (
-        found._replace(vectors=dual.uncentred(found.vectors)) if found.vectors is not None and layout.center else found
-    )
+    if found.vectors is None or not layout.center:
+        return found
+    return found._replace(vectors=dual.uncentred(found.vectors))
 
 
 def compute_fields(
@@ -110,7 +112,7 @@ def compute_fields(
         factor=None if noise.factor is None else noise.factor * size,
         spare=spare,
     )
-    found = _components(layout, parts, "scores" in layout.keep or bool(layout.statistics))
+    found = _components(layout, parts)
     fields = measure(found._replace(values=found.values * unit), layout.n, layout.k)
     fields["spike_scores"] = noise.spikes.swapaxes(0, 1)
     fields = {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
@@ -126,14 +128,9 @@ def compute_fields(
 
     def one(fields: dict[str, Array], numbers: Parameters, spikes: Array) -> dict[str, Any]:
         leading = jnp.concatenate([spikes, numbers.tail_factor * constants.extra_values])
-        setting = {
-            "sigma2": numbers.sigma2,
-            "alpha": numbers.alpha,
-            "tau2": numbers.tau2,
-            "population_eigenvalues": leading,
-        }
-        tail_sum = numbers.tail_factor * constants.tail_sum
-        sample = Sample(**fields, **setting, n=layout.n, center=layout.center, d=d, tail_sum=tail_sum)
+        setting = {"d": d, "sigma2": numbers.sigma2, "alpha": numbers.alpha, "tau2": numbers.tau2}
+        setting |= {"population_eigenvalues": leading, "tail_sum": numbers.tail_factor * constants.tail_sum}
+        sample = Sample(**fields, **setting, n=layout.n, center=layout.center)
         found = {named.name: evaluate(named.name, named.statistic, sample) for named in layout.statistics}
         truths = {name: truth for name, (_, truth) in found.items() if truth is not None}
         return {STATISTICS: {name: value for name, (value, _) in found.items()}, TRUTH: truths}

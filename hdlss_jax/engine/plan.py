@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, InputError, brief, choice, integer, real
+from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, brief, choice, integer, real
 from hdlss_jax.engine.binning import Block, bin_rows
 from hdlss_jax.engine.evaluation import Named, Statistics
 from hdlss_jax.engine.fields import FIELDS, KEEP, Statistic
@@ -35,12 +35,18 @@ class Layout:
     spike_law: ScoreLaw
     keep: tuple[str, ...]
     statistics: tuple[Named, ...]
+    order: int  # of the matrix that is solved: n − center, or less if X has fewer rows and no sample scores are wanted
     light: bool  # whether decomposing is so small a part of the work that only its compile time matters
+
+    @property
+    def vectors(self) -> bool:
+        """Whether the dual's eigenvectors are wanted."""
+        return "scores" in self.keep or bool(self.statistics)
 
     @property
     def limit(self) -> "Layout":
         """The layout of the limit that goes with this one."""
-        return dataclasses.replace(self, route="limit", statistics=(), light=False)
+        return dataclasses.replace(self, route="limit", statistics=(), order=self.n - self.center, light=False)
 
 
 class Constants(NamedTuple):
@@ -171,7 +177,7 @@ def make_plan(
     k = max(1, min(rank, _positive(model, spectrum, n))) if components is None else integer("components", components)
     if k > rank:
         raise InputError(f"components={k} is more than the {rank} that n={n}{' and centring' * bool(center)} allow")
-    q = m if directions is None else integer("directions", directions, m, min(d, 2 * MAX_N))
+    q = m if directions is None else integer("directions", directions, m, min(d, MAX_DIRECTIONS))
 
     named = statistics.named(n, m, k, q, bool(center))
 
@@ -194,8 +200,9 @@ def make_plan(
     counted = model.scores.one_bit and isinstance(spectrum.shape, Constant)  # ±1 scores stream ten times as fast
     long = streamed.rows > max(DOUBLE_ROWS, 1500 * n) * (10 if counted else 1)
     steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
+    order = rank if named or "scores" in keep else min(rank, max(d, k))
     return Plan(
-        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, named, long),
+        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, named, order, long),
         d=d,
         method=method,
         shape=spectrum.shape,

@@ -76,15 +76,13 @@ def _streamed(plan: Plan, keys: Array) -> Array:
 
 
 def _move_replicates(noise: Noise, source: int, destination: int) -> Noise:
-    return jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), noise._replace(gram=None))._replace(
-        gram=noise.gram
-    )
+    moved = jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), noise._replace(gram=None))
+    return moved._replace(gram=noise.gram)
 
 
 def _noise(plan: Plan, keys: Array) -> Noise:
-    return _move_replicates(
-        draw_noise(plan.layout, plan.constants, keys, _streamed(plan, keys) if plan.pieces else None), -1, 0
-    )
+    streamed = _streamed(plan, keys) if plan.pieces else None
+    return _move_replicates(draw_noise(plan.layout, plan.constants, keys, streamed), -1, 0)
 
 
 def _fields(plan: Plan, noise: Noise, numbers: Parameters) -> dict[str, Any]:

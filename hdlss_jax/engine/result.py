@@ -85,14 +85,9 @@ class Result(Fields):
         rows = []
         for field, values in _columns(self._leading(self) | self.statistics):
             for name, measure in measures.items():
-                numbers = (
-                    *measure(values),
-                    *(measure(limits[field]) if field in limits else (np.nan, np.nan)),
-                )
-                rows.append(
-                    {"field": field, "measure": name}
-                    | dict(zip(("value", "se", "limit", "limit_se"), map(float, numbers), strict=True))
-                )
+                limit = measure(limits[field]) if field in limits else (np.nan, np.nan)
+                numbers = zip(("value", "se", "limit", "limit_se"), map(float, (*measure(values), *limit)), strict=True)
+                rows.append({"field": field, "measure": name, **dict(numbers)})
         return rows
 
     def summary(self, quantiles: Sequence[float] = errors.QUANTILES) -> "pd.DataFrame":

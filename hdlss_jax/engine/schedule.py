@@ -32,49 +32,63 @@ def _for_a_grid(plan: Plan) -> Plan:
 
 
 class Schedule:
-    """The sizes for running some plans together. None depends on the number of replicates."""
+    """The sizes for running some plans together.
 
-    def __init__(self, plans: Sequence[Plan], device: Any, threads: int, batch_size: Any) -> None:
+    Attributes:
+        spans, mixes: the rows that are streamed, and how each plan's tail is made of them.
+        cost, finish_costs: of one replicate of all the plans, and of solving each.
+        layouts, sizes: each plan's kernel, and how many replicates it takes at once.
+        batch, kernels: the same for the streams.
+        groups: the plans that one task solves.
+        slow: whether a block takes so long, and so many threads, that blocks need not overlap.
+    """
+
+    def __init__(self, plans: Sequence[Plan], device: Any, threads: int, batch_size: Any, replicates: int) -> None:
         wide = device.platform != "cpu"
         (self.spans, self.mixes), self._budget = shared_spans(plans), sizes.task_cost(wide)
         self.finish_costs = [sizes.replicate_cost(p.layout, int(np.sum(p.constants.block_dfs > 0))) for p in plans]
         streaming = sum((span.stop - span.start) * sizes.row_cost(span.plan.layout) for span in self.spans)
         self.cost = streaming + sum(self.finish_costs)
-        self._affordable = max(1, int(_TASKS_A_BLOCK * self._budget * threads / self.cost))
+        block_budget = _TASKS_A_BLOCK * self._budget * threads
+        self._affordable = max(1, int(block_budget / self.cost))
 
-        grid = len(plans) > 2
-        solved = [_for_a_grid(plan) for plan in plans] if grid else plans
+        solved = [_for_a_grid(plan) for plan in plans] if len(plans) > 2 else plans
         self.layouts = [plan.layout for plan in solved]
-        self.sizes = [sizes.choose_batch(plan, wide, device) for plan in solved]
-        if batch_size is not None:
+        if batch_size is None:
+            wanted = [sizes.choose_batch(plan, wide, device, replicates / threads) for plan in solved]
+        else:
             limit = min(sizes.largest_batch(plan, device) for plan in plans)
-            self.sizes = [integer("batch_size", batch_size, 1, limit)] * len(plans)
-        # A block holds every cell's results at once, and with costly replicates it is not filled.
+            wanted = [integer("batch_size", batch_size, 1, limit)] * len(plans)
+        wanted = self._shared(wanted, wide) if len(plans) > 1 else wanted
+        self.batch = max(size for size, plan in zip(wanted, plans, strict=True) if plan.pieces or not self.spans)
+        self.sizes = [min(size, self.batch) for size in wanted]
+        self.kernels = {span.plan: kernel_for(span.plan, self.batch, wide) for span in self.spans}
+
+        self._block = self.batch
+        if self.spans:  # only streaming costs less for a batch that is not full
+            side_by_side = max(kernel.tiling.replicates for kernel in self.kernels.values())
+            self._block = min(self.batch, max(1, self._affordable // side_by_side) * side_by_side)
+        self.groups = self._grouped()
+        self.slow = self._block * self.cost > 2 * block_budget and (bool(self.spans) or len(self.groups) > 2)
+
+    def _shared(self, batches: list[int], wide: bool) -> list[int]:
+        """The batches, cut so that a block of every plan's results fits in memory and takes a few seconds."""
         held = sum(layout.n * (layout.n if layout.keep else layout.q + 2) for layout in self.layouts)
         held += sum(span.plan.layout.n**2 for span in self.spans)
-        most = max(1, min(self._affordable, (2**27 if wide else 2**24) // held))
-        if len(plans) > 1:
-            cap = 1 << (most.bit_length() - 1)
-            self.sizes = [
-                min(size, max(cap, 32) if layout.n <= 64 else cap)
-                for size, layout in zip(self.sizes, self.layouts, strict=True)
-            ]
-        self.batch = max(size for size, plan in zip(self.sizes, plans, strict=True) if plan.pieces or not self.spans)
+        cap = sizes.power_of_two(min(self._affordable, (2**27 if wide else 2**24) // held))
+        caps = (max(cap, 32) if layout.n <= 64 else cap for layout in self.layouts)
+        return list(map(min, batches, caps))
 
-        self.kernels = {span.plan: kernel_for(span.plan, self.batch, wide) for span in self.spans}
-        group = max((kernel.tiling.replicates for kernel in self.kernels.values()), default=1)
-        self._block = min(self.batch, max(1, self._affordable // group) * group)
-        self.sizes = [min(size, self.batch) for size in self.sizes]
-        self.slow = self._block * self.cost > 2 * _TASKS_A_BLOCK * self._budget * threads
-
-        # Plans with one mix of spans are finished together, so that it is made once.
-        self.groups: list[list[int]] = [[]]
+    def _grouped(self) -> list[list[int]]:
+        """The plans in groups of about one task. Those with one mix of spans go together, so that it is made once."""
+        groups: list[list[int]] = [[]]
         spent = 0.0
-        for index in sorted(range(len(plans)), key=self.mixes.__getitem__):
+        for index in sorted(range(len(self.mixes)), key=self.mixes.__getitem__):
             if spent > self._budget:
-                self.groups, spent = [*self.groups, []], 0.0
-            self.groups[-1].append(index)
+                groups, spent = [*groups, []], 0.0
+            groups[-1].append(index)
             spent += 2e5 + self.finish_costs[index] * max(self._block, self.sizes[index])
+        return groups
 
     def few_seconds(self) -> int:
         """How many replicates make a few seconds' work, in whole blocks."""

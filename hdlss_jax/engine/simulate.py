@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from hdlss_jax._checks import InputError, integer
+from hdlss_jax._checks import InputError, check_room, integer
 from hdlss_jax._version import __version__
 from hdlss_jax.engine.driver import Cell, Driver
 from hdlss_jax.engine.fields import Fields, Statistic
@@ -40,19 +39,15 @@ def check_seed(seed: Any) -> int:
 
 def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
     """Empty float64 arrays for a pytree of shapes, unless `copies` of them would not fit in memory."""
-    size = 8 * copies * sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62
-    with contextlib.suppress(MemoryError):
-        if size < 0.8 * memory:
-            return jax.tree.map(lambda leaf: np.empty(leaf.shape), shapes)
-    raise InputError(f"the result needs {size / 2**30:,.1f} GiB, more than memory holds: {remedy}")
+    check_room("the result", copies * sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)), remedy)
+    return jax.tree.map(lambda leaf: np.empty(leaf.shape), shapes)
 
 
 def check_memory(plans: list[Plan], replicates: int, remedy: str, copies: int) -> None:
     """Refuse, before anything is traced, results whose largest fields alone would not fit."""
     layouts = [plan.layout for plan in plans]
     entries = sum(x.k * (x.q + 2) + x.n**2 * len({"dual", "tail_gram"}.intersection(x.keep)) for x in layouts)
-    allocate(jax.ShapeDtypeStruct((replicates, entries), float), remedy, copies)
+    check_room("the result", copies * replicates * entries, remedy)
 
 
 def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
@@ -68,7 +63,7 @@ def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progres
     remedy = f"lower replicates={replicates}, components or keep, or write it to disk with hd.study(out=...)"
     copies = 1 if plan.layout.route == "limit" else 2  # room for the limit too
     check_memory([plan], replicates, remedy, copies)
-    driver = Driver([Cell(plan, parameters(model))], seed, **options)
+    driver = Driver([Cell(plan, parameters(model))], seed, replicates=replicates, **options)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     arrays = jax.tree.leaves(fields)

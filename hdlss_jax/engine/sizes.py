@@ -1,27 +1,30 @@
 """How much work goes into one chunk, one batch and one task, on a CPU and on a GPU.
 
-None of these sizes depends on the number of replicates, so a new number compiles nothing.
+Up to n = 360 none of these sizes depends on the number of replicates, so a new number compiles nothing.
 """
 
 from typing import Any
 
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Layout, Plan
 from hdlss_jax.kernels.bits import CHUNK, SEGMENT
+from hdlss_jax.kernels.forms import CHASED
+from hdlss_jax.kernels.qr_solver import LOCKSTEP, repays
 from hdlss_jax.kernels.stream import Tiling
 
 _SEGMENTS = (1, 4, 32, 256)  # side by side on a GPU
+_PROMPT = 360  # past this order, a whole batch of the QR solver is too long a wait for a few replicates
 _AMPLE = 2**33  # bytes; a card with more takes the same sizes
 _BYTES = 128  # for each entry of a replicate. Two solvers in flight take about 30, and the rest is for the streams.
 
 
-def _power_of_two(limit: float) -> int:
+def power_of_two(limit: float) -> int:
     """The largest power of two that is at most `limit`, and at least 1."""
     return 1 << max(int(limit), 1).bit_length() - 1
 
 
 def _width(n: int, rows: int, wide: bool) -> int:
     """How many pairs of a replicate and a segment are drawn side by side."""
-    return _power_of_two((2**25 if wide else 2**14) / (n * max(min(rows, CHUNK), n if wide else 1)))
+    return power_of_two((2**25 if wide else 2**14) / (n * max(min(rows, CHUNK), n if wide else 1)))
 
 
 def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
@@ -56,14 +59,27 @@ def largest_batch(plan: Plan, device: Any) -> int:
     n, k = layout.n, max(layout.k, layout.m)
     banded = not _is_dense(layout) and layout.q == 1  # with more rows, the band may be written out
     entries = n * (k + 2 * layout.q + (4 if banded else n))
-    return min(_power_of_two(min(_card_memory(device), _AMPLE) / (_BYTES * entries)), 2**19)
+    return min(power_of_two(min(_card_memory(device), _AMPLE) / (_BYTES * entries)), 2**19)
 
 
-def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
-    """How many replicates are decomposed at once."""
+def _lockstep_batch(layout: Layout, share: float) -> int | None:
+    """The batch for the QR solver, whose short steps need many replicates; or None if it does not serve."""
+    n, order = layout.n, layout.order
+    if layout.vectors or not repays(order, max(layout.k, layout.m), layout.q):
+        return None
+    batch = min(max(power_of_two(2**15 / order), min(power_of_two(2**18 / order), 512)), 2**14 if n == 1 else 2**12)
+    if _is_dense(layout):
+        return max(min(batch, power_of_two(2**21 / (n * order))), LOCKSTEP) if n * order <= 2**15 else None
+    batch = max(min(batch, power_of_two(2**18 / (order * layout.q))), LOCKSTEP)
+    if layout.q > CHASED:  # the band is written out
+        return batch if order <= _PROMPT // 2 else None
+    return batch if order <= _PROMPT or 3 * layout.q * share >= batch else None
+
+
+def choose_batch(plan: Plan, wide: bool, device: Any, share: float = 1) -> int:
+    """How many replicates are decomposed at once, when each thread has a `share` of them to run."""
     layout = plan.layout
-    n, k, dense = layout.n, max(layout.k, layout.m), _is_dense(layout)
-    streamed = sum(piece.stop - piece.start for piece in plan.pieces)
+    n, streamed = layout.n, sum(piece.stop - piece.start for piece in plan.pieces)
     if wide and _needs_svd(plan):  # a GPU takes those one by one, the copies that fill a batch included
         return min(largest_batch(plan, device), 256)
     if wide:
@@ -71,13 +87,11 @@ def choose_batch(plan: Plan, wide: bool, device: Any) -> int:
         # of a long stream copies a batch of sums to the host, so that batch just fills one launch.
         return min(largest_batch(plan, device), _width(n, CHUNK, True) if streamed > DOUBLE_ROWS else 2**63)
     if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
-        return min(_power_of_two(256 / n), 64) if layout.light else 32 if n <= 64 else 1
-    if 5 * k > n and n <= (180 if dense else 360) and not layout.statistics and "scores" not in layout.keep:
-        # The QR solver's steps are short, so it needs many replicates to hide the cost of starting each.
-        wanted = min(max(_power_of_two(2**15 / n), 512), 4096)
-        return max(min(wanted, _power_of_two(2**21 / n**2)), 128) if dense else wanted
-    entries = n * (k + 2 * layout.q + (n if dense else 0))
-    batch = min(_power_of_two(2**17 / entries), 2048)
+        return min(power_of_two(256 / n), 64) if layout.light else 32 if n <= 64 else 1
+    if batch := _lockstep_batch(layout, share):
+        return batch
+    entries = n * (max(layout.k, layout.m) + 2 * layout.q + layout.order * _is_dense(layout))
+    batch = min(power_of_two(2**17 / entries), 2048)
     # The band solver vectorises across 32 or more replicates, or else within a single one.
     return batch if batch >= 32 else 32 if entries <= 2**15 else 1
 
@@ -89,9 +103,9 @@ def row_cost(layout: Layout) -> float:
 
 def replicate_cost(layout: Layout, blocks: int) -> float:
     """Roughly the nanoseconds of one CPU core that a replicate takes, apart from streaming."""
-    n = layout.n
+    n = layout.order
     dense = 0 if layout.route in ("banded", "limit") else n * n * (n / 4 + blocks * (4 + n / 30))
-    return 300 + min(30 * layout.k * layout.m, 8 * n) * n + dense
+    return 300 + min(30 * layout.k * layout.m, 8 * n) * layout.n + dense
 
 
 def task_cost(wide: bool) -> float:

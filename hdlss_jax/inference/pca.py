@@ -120,10 +120,8 @@ def principal_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _room_for_loadings(k: int, d: int) -> np.ndarray:
-    try:
-        return np.empty((k, d))
-    except MemoryError:
-        raise InputError(f"loadings need {k * d / 2**27:,.1f} GiB, more than memory holds: lower components") from None
+    check_room("the matrix of loadings", k * d, "lower components")
+    return np.empty((k, d))
 
 
 def dual_pca(X: Any, center: bool = True, *, components: int | None = None, loadings: bool = False) -> DualPCA:

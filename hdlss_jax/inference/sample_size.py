@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from hdlss_jax._checks import MAX_N, InputError, brief, flag, integer, real
+from hdlss_jax._checks import MAX_N, InputError, brief, check_room, flag, integer, real
 from hdlss_jax.engine.plan import make_plan, obstacle
 from hdlss_jax.engine.simulate import check_seed, simulate
 from hdlss_jax.engine.sizes import replicate_cost, row_cost
 from hdlss_jax.inference.report import Fit
-from hdlss_jax.limits.arrays import check_room
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 

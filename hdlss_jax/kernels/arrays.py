@@ -11,6 +11,7 @@ from jax import Array, lax
 
 EPS = float(np.finfo(float).eps)
 RANGE = 1e-6  # a result keeps 10 digits if it is at least this share of what it was computed from
+UNROLLED = 48  # the longest sum that is written out
 
 Tree = TypeVar("Tree")
 
@@ -31,8 +32,11 @@ def root(x: Array) -> Array:
 
 
 def total(x: Array, axis: int = 0) -> Array:
-    """The sum over an axis. XLA fuses a few additions with their neighbours, but not a reduction."""
-    if not 0 < x.shape[axis] <= 8:
+    """The sum over an axis. XLA fuses additions with their neighbours, but not a reduction.
+
+    The additions are vectorised along the last axis, so a long sum over that one is left to XLA.
+    """
+    if not 0 < x.shape[axis] <= (UNROLLED if axis < x.ndim - 1 and x.shape[-1] >= 32 else 8):
         return x.sum(axis)
     return functools.reduce(lax.add, [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])])
 
@@ -40,6 +44,13 @@ def total(x: Array, axis: int = 0) -> Array:
 def norm(x: Array, axis: int = 0) -> Array:
     """The Euclidean norm over an axis."""
     return root(total(x * x, axis))
+
+
+def pairs(x: Array, y: Array) -> Array:
+    """The inner products (a, b, R) of the vectors in x (a, n, R) with those in y (b, n, R)."""
+    if min(len(x), *y.shape[:2]) <= 6:  # a matrix product first has to move the replicates to the front
+        return total(x[:, None] * y, 2)
+    return jnp.einsum("anr,bnr->abr", x, y)
 
 
 def each(function: Callable[..., Any], *batches: Any) -> Any:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from hdlss_jax.kernels import reduction
 from hdlss_jax.kernels.arrays import EPS, divide, norm, repaired, root, total
 from hdlss_jax.kernels.banded_dual import banded_components
-from hdlss_jax.kernels.dual import Components, Dual
+from hdlss_jax.kernels.dual import Components, Dual, from_basis, identity
 from hdlss_jax.kernels.svd import gram_root, smooth_root, svd
 
 
@@ -29,6 +29,11 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) 
     p = len(dual.rows)
     tail = factor(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
     stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
+    n, basis = dual.n, None
+    if dual.factor is None and m > 1:  # so that spikes which are exactly dependent stay so
+        turned = reduction.cornered(jnp.concatenate([stack, identity(stack)]) if vectors else stack, m)
+        stack = jnp.concatenate([reduction.flushed(turned[:m], n), turned[m : len(stack)]])
+        basis = turned[len(stack) :] if vectors else None
     left, values, right = (x[:k] for x in svd(stack))
     # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
     small = norm(stack, 1) < values[:, None] / 2
@@ -40,7 +45,7 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) 
         loadings=left[:, :p],
         rest=jnp.where(null, 1, norm(left[:, p:], 1)),
         outside=reduction.triangle(jnp.concatenate([left[:m, p:], np.eye(m)[:, :, None] * null[:m]], 1)),
-        vectors=right if vectors else None,
+        vectors=from_basis(right.swapaxes(0, 1), basis) if vectors else None,
     )
 
 

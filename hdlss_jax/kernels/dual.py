@@ -28,6 +28,16 @@ def row_gram(rows: Array) -> Array:
     return total(x[:, :, :, None] * x[:, :, None], 1) if len(rows) <= 8 else outer(x.mT)
 
 
+def identity(rows: Array) -> Array:
+    """Each observation's axis (n, n, R), to be rotated with the rows (p, n, R)."""
+    return jnp.broadcast_to(jnp.eye(rows.shape[1])[:, :, None], (rows.shape[1], *rows.shape[1:]))
+
+
+def from_basis(vectors: Array, basis: Array | None) -> Array:
+    """Vectors (n, k, R) as (k, n, R) over the observations, given the rotated `identity` if there was a rotation."""
+    return vectors.swapaxes(0, 1) if basis is None else jnp.einsum("ijr,jkr->kir", basis, vectors)
+
+
 class Dual(NamedTuple):
     """The rows of X that are held one by one, and the rest."""
 
@@ -54,10 +64,20 @@ class Dual(NamedTuple):
 
     def centred(self) -> "Dual":
         """The dual of the centred data, in a basis of the n − 1 contrasts. A banded factor is in one already."""
-        h = reduction.mean_reflector(self.rows.shape[1])
-        rows, dominant = jax.tree.map(lambda x: reduction.reflect_rows(x, h)[:, 1:], (self.rows, self.dominant))
+        n = self.rows.shape[1]
+        h = reduction.mean_reflector(n)
+        rows = reduction.flushed(reduction.reflect_rows(self.rows, h), n)[:, 1:]
+        dominant = None if self.dominant is None else reduction.reflect_rows(self.dominant, h)[:, 1:]
         gram = None if self.gram is None else reduction.reflect_gram(self.gram, h)[:, 1:, 1:]
         return self._replace(rows=rows, gram=gram, dominant=dominant)
+
+    def reduced(self, order: int) -> "Dual":
+        """The same in a basis of `order` axes, if X has no more rows than that and `gram` holds none of them."""
+        p, n, count = self.rows.shape
+        stack = self.rows if self.dominant is None else jnp.concatenate([self.rows, self.dominant])
+        stack = reduction.flushed(reduction.triangle(jnp.pad(stack, ((0, order - len(stack)), (0, 0), (0, 0)))), n)
+        dominant = stack[p:] if order > p else None
+        return self._replace(rows=stack[:p], gram=jnp.zeros((count, order, order)), dominant=dominant)
 
     def take(self, first: Array, count: int) -> "Dual":
         """Some consecutive replicates."""
@@ -76,6 +96,5 @@ class Dual(NamedTuple):
 
 def uncentred(vectors: Array) -> Array:
     """Vectors in the basis of `Dual.centred`, as vectors over the n observations."""
-    return reduction.reflect_rows(
-        jnp.pad(vectors, ((0, 0), (1, 0), (0, 0))), reduction.mean_reflector(vectors.shape[1] + 1)
-    )
+    padded = jnp.pad(vectors, ((0, 0), (1, 0), (0, 0)))
+    return reduction.reflect_rows(padded, reduction.mean_reflector(padded.shape[1]))

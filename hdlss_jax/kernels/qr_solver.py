@@ -11,8 +11,18 @@ from jax import Array, lax
 
 from hdlss_jax.kernels.arrays import EPS, once
 
+LOCKSTEP = 128  # with fewer replicates, the short steps cost more to start than to do
 _TINY = 1e-140  # below this, squares lose their digits
 _SWEEPS = 8  # for each eigenvalue; two or three are usual
+
+
+def repays(n: int, k: int, probes: int) -> bool:
+    """Whether finding all n eigenpairs here is faster than finding k by bisection."""
+    return 25 * k > n * (4 + probes)
+
+
+def _put(x: Array, row: Array, index: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(x, row, index, 0)
 
 
 def _wilkinson(a: Array, b: Array, last: Array) -> Array:
@@ -21,7 +31,7 @@ def _wilkinson(a: Array, b: Array, last: Array) -> Array:
     return last - jnp.where(half < 0, -b, b) * b / jnp.maximum(size, _TINY)
 
 
-def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array) -> tuple[Array, Array, Array]:
+def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array, ahead: Array) -> tuple[Array, Array, Array]:
     """One QR step on rows 0…last. b[j] joins rows j − 1 and j, and b[0] is 0."""
 
     def rotate(j: Array, state: Any) -> Any:
@@ -31,15 +41,16 @@ def _sweep(a: Array, b: Array, z: Array, last: Array, shift: Array) -> tuple[Arr
         radius = once(jnp.sqrt(pivot * pivot + off * off))
         c, s = once((jnp.where(radius < _TINY, 1, pivot / radius), jnp.where(radius < _TINY, 0, off / radius)))
         below = c * (diagonal - shift) - s * cosine * off
-        a = lax.dynamic_update_index_in_dim(a, diagonal + (cosine * pivot - c * below), j, 0)
-        b = lax.dynamic_update_index_in_dim(b, sine * radius, j, 0)
-        z = lax.dynamic_update_index_in_dim(z, c * carried + s * row, j, 0)
+        a = _put(a, diagonal + (cosine * pivot - c * below), j)
+        b = _put(b, sine * radius, j)
+        z = _put(z, c * carried + s * row, j)
         return a, b, z, below, c, s, c * row - s * carried
 
     start = a, b, z, a[0] - shift, jnp.ones_like(shift), jnp.zeros_like(shift), z[0]
     a, b, z, pivot, cosine, sine, carried = lax.fori_loop(jnp.uint32(0), last, rotate, start)
-    put = lax.dynamic_update_index_in_dim
-    return put(a, cosine * pivot + shift, last, 0), put(b, sine * pivot, last, 0), put(z, carried, last, 0)
+    # The next eigenvalue's shift may be so much larger that adding it back would leave nothing of a finished one.
+    bottom = once(jnp.where(ahead, a[last], cosine * pivot + shift))
+    return _put(a, bottom, last), _put(b, sine * pivot, last), _put(z, carried, last)
 
 
 def _descending(values: Array) -> Array:
@@ -70,16 +81,12 @@ def all_eigenpairs(band: Array, probes: Array) -> tuple[Array, Array, Array]:
         ahead, up = small(a, b, last), jnp.maximum(last, 2) - 1
         corner = (jnp.where(ahead, x[up - i], x[last - i]) for x, i in ((a, 1), (b, 0), (a, 0)))
         shift = once(_wilkinson(*corner))
-        b = lax.dynamic_update_index_in_dim(b, once(jnp.where(ahead, 0, b[last])), last, 0)
-        a, b, z = _sweep(a, b, z, last, shift)
+        a, b, z = _sweep(a, _put(b, once(jnp.where(ahead, 0, b[last])), last), z, last, shift, once(ahead))
         return sweeps + 1, last - small(a, b, last).all(), a, b, z
 
     start = jnp.int64(0), jnp.uint32(n - 1), band[:, 0], jnp.roll(band[:, 1], 1, 0), probes
     _, last, values, _, z = lax.while_loop(lambda state: (state[1] > 0) & (state[0] < _SWEEPS * n), step, start)
     order = _descending(values)
     values = jnp.take_along_axis(values, order, 0, mode="promise_in_bounds")
-    return (
-        values,
-        jnp.take_along_axis(z, order[:, None], 0, mode="promise_in_bounds"),
-        jnp.isfinite(values[0]) & (last == 0),
-    )
+    z = jnp.take_along_axis(z, order[:, None], 0, mode="promise_in_bounds")
+    return values, z, jnp.isfinite(values[0]) & (last == 0)

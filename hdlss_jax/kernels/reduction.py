@@ -4,22 +4,23 @@ Rows are (p, n, R), with replicates last. Gram matrices are (R, n, n), as LAPACK
 of shape (n, width + 1, R) holds entry (j, j + l) of a symmetric matrix at [j, l].
 """
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import divide, each, once, root, total
+from hdlss_jax.kernels.arrays import EPS, UNROLLED, divide, each, norm, once, root, total
 
 
 def reflector(x: Array, pivot: Array | int = 0) -> Array:
     """h such that I − hh′ clears x (n, R) beyond `pivot` and leaves what is before it."""
     index = jnp.arange(len(x))[:, None]
     x = once(jnp.where(index >= pivot, x, 0))
-    size = root(total(x * x))
-    head = once(x[pivot])
-    return once(
-        (x + (index == pivot) * jnp.where(head < 0, -size, size)) * once(root(divide(1, size * (size + jnp.abs(head)))))
-    )
+    size, head = norm(x), once(x[pivot])
+    scale = once(root(divide(1, size * (size + jnp.abs(head)))))
+    return once((x + (index == pivot) * jnp.where(head < 0, -size, size)) * scale)
 
 
 def reflect_rows(rows: Array, h: Array) -> Array:
@@ -40,28 +41,63 @@ def mean_reflector(n: int) -> Array:
     return reflector(jnp.ones((n, 1)))
 
 
+def flushed(rows: Array, n: int) -> Array:
+    """Reflected rows of n entries, with 0 for those that are only rounding.
+
+    A large row's rounding would swamp the noise, and rows of ±1 are often exactly orthogonal or dependent.
+    """
+    floor = once(8 * EPS * n * norm(rows, 1))[:, None]
+    return rows - lax.stop_gradient(jnp.where(jnp.abs(rows) < floor, rows, 0))
+
+
+def cornered(rows: Array, count: int) -> Array:
+    """All the rows, in a basis that makes the first `count` of them lower triangular, but for rounding."""
+    return lax.fori_loop(0, count, lambda j, rows: reflect_rows(rows, reflector(rows[j], j)), rows)
+
+
+def _lockstep_triangle(rows: Array) -> Array:
+    return cornered(rows, len(rows))[:, : len(rows)] * np.tri(len(rows))[:, :, None]
+
+
+@jax.custom_jvp
+def _lapack_triangle(rows: Array) -> Array:
+    corner = each(functools.partial(jnp.linalg.qr, mode="r"), rows.T).T
+    # LAPACK leaves out a last reflection of one entry. The banded form's draws go with the signs.
+    return corner.at[-1, -1].multiply(-1) if len(rows) == rows.shape[1] else corner
+
+
+_lapack_triangle.defjvp(lambda primals, tangents: jax.jvp(_lockstep_triangle, primals, tangents))
+
+
 def triangle(rows: Array) -> Array:
     """Rows (p, n, R) in the basis that makes them lower triangular: shape (p, p, R)."""
-    p = len(rows)
+    p, n, _ = rows.shape
     if p == 1:
-        return root(total(rows * rows, 1))[:, None]
-    rows = lax.fori_loop(0, p, lambda j, rows: reflect_rows(rows, reflector(rows[j], j)), rows)
-    return rows[:, :p] * np.tri(p)[:, :, None]
+        return norm(rows, 1)[:, None]
+    if p * p * n < 5000:
+        return _lockstep_triangle(rows)
+    return lax.platform_dependent(rows, cpu=_lapack_triangle, default=_lockstep_triangle)
 
 
 def _lockstep_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
-    n = rows.shape[1]
-
-    def step(stack: Array, j: Array) -> tuple[Array, None]:
+    def step(j: Array, stack: Array) -> Array:
+        n = stack.shape[1]
         h = reflector(stack[j], j + 1)
         padded = once(jnp.pad(h, ((0, len(rows)), (0, 0))))
         u = once(total(stack * h, 1))
         w = once(u - 0.5 * once(total(u[:n] * h)) * padded)
-        return stack - w[:, None] * h - padded[:, None] * w[:n], None
+        return stack - w[:, None] * h - padded[:, None] * w[:n]
 
-    stack = lax.scan(step, jnp.concatenate([jnp.moveaxis(gram, 0, -1), rows]), jnp.arange(n - 2))[0]
-    index = np.arange(n)
-    return jnp.stack([stack[index, index], jnp.pad(stack[index[:-1], index[1:]], ((0, 1), (0, 0)))], 1), stack[n:]
+    def band(stack: Array, count: int) -> Array:
+        index = np.arange(count)[:, None]
+        return stack.at[index, index + np.arange(2)].get(mode="fill", fill_value=0)
+
+    n, stack = rows.shape[1], jnp.concatenate([jnp.moveaxis(gram, 0, -1), rows])
+    cut = 2 * n // 5 if n > 16 else 0  # the later steps leave out the rows that are finished by then
+    first = lax.fori_loop(0, cut, step, stack) if cut else stack
+    last = lax.fori_loop(0, n - cut - 2, step, first[cut:, cut:])
+    turned = jnp.concatenate([first[n:, :cut], last[n - cut :]], 1)
+    return jnp.concatenate([band(first, cut), band(last, n - cut)]), turned
 
 
 def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
@@ -81,7 +117,7 @@ def _lapack_tridiagonal(gram: Array, rows: Array) -> tuple[Array, Array]:
 def tridiagonalize(gram: Array, rows: Array) -> tuple[Array, Array]:
     """The band of Q′ gram Q, and the rows times Q, for a rotation Q that leaves axis 0 alone."""
     count, n, _ = gram.shape
-    if n <= 2 or (n <= 12 and count >= 32):
+    if n <= 2 or (n <= UNROLLED and count >= 32):
         return _lockstep_tridiagonal(once(gram), rows)
     if count < 32:
         return _lapack_tridiagonal(once(gram), rows)
@@ -96,11 +132,8 @@ def shifted(x: Array, by: int) -> Array:
 
 def band_gram(factor: Array) -> Array:
     """The band of F′F, where row j of the factor holds columns j…j+width of F."""
-    size = factor.shape[1]
-    return jnp.stack(
-        [sum(shifted(factor[:, i] * factor[:, i + off], -i) for i in range(size - off)) for off in range(size)],
-        1,
-    )
+    terms = (factor[:, i, None] * jnp.pad(factor[:, i:], ((0, 0), (0, i), (0, 0))) for i in range(factor.shape[1]))
+    return functools.reduce(lax.add, (shifted(term, -i) for i, term in enumerate(terms)))
 
 
 def band_rows(factor: Array) -> Array:

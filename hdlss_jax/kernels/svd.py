@@ -11,7 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, divide, each, norm, once, total
+from hdlss_jax.kernels.arrays import EPS, RANGE, divide, each, norm, once, repaired, root, total
+from hdlss_jax.kernels.qr_solver import LOCKSTEP, all_eigenpairs
+from hdlss_jax.kernels.reduction import tridiagonalize
+from hdlss_jax.kernels.stream import outer
 
 _TINY = 1e-300
 _JACOBI_ROWS = 6  # beyond this LAPACK is faster
@@ -87,12 +90,29 @@ def svd(rows: Array) -> Factors:
     return _jacobi(rows) if _suits_jacobi(rows) else _lapack(rows)
 
 
+def _lapack_values(rows: Array) -> Array:
+    return each(functools.partial(lax.linalg.svd, compute_uv=False), _in_order(rows)[0]).T
+
+
+def _values_by_gram(rows: Array) -> Array:
+    """From the eigenvalues of the rows' Gram matrix, but for replicates where squaring loses the small ones."""
+    matrices, none = jnp.moveaxis(rows, -1, 0), jnp.zeros((0, len(rows), rows.shape[-1]))
+    band, _ = tridiagonalize(outer(matrices), none)
+    squares, _, converged = all_eigenpairs(band, none.swapaxes(0, 1))
+    trusted = converged & (squares[-1] >= RANGE * squares[0]) & ((squares[-1] > 1e-100) | ~rows.any((0, 1)))
+    return repaired(root(squares), trusted, lambda index: _lapack_values(lax.dynamic_slice_in_dim(rows, index, 1, -1)))
+
+
 @jax.custom_jvp
 def singular_values(rows: Array) -> Array:
-    """The values of `svd` alone, which LAPACK finds several times faster."""
+    """The values of `svd` alone, which are several times faster to find. There are no more rows than columns."""
+    if rows.shape[:2] == (2, 2):  # no loop to compile, in the commonest case after one spike
+        (a, b), (c, d) = once(rows)
+        largest = once((jnp.sqrt((a + d) ** 2 + (b - c) ** 2) + jnp.sqrt((a - d) ** 2 + (b + c) ** 2)) / 2)
+        return jnp.stack([largest, jnp.minimum(divide(jnp.abs(a * d - b * c), largest), largest)])
     if _suits_jacobi(rows):
         return _jacobi(rows)[1]
-    return each(functools.partial(lax.linalg.svd, compute_uv=False), _in_order(rows)[0]).T
+    return _values_by_gram(rows) if rows.shape[-1] >= LOCKSTEP else _lapack_values(rows)
 
 
 singular_values.defjvp(lambda primals, tangents: jax.jvp(lambda rows: svd(rows)[1], primals, tangents))

@@ -33,15 +33,17 @@ def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
     return lax.fori_loop(0, jnp.sum(dfs > 0), add, jnp.zeros((len(keys), n, n)))
 
 
-def band_factor(keys: Array, n: int, width: int, df: Array) -> Array:
+def band_factor(keys: Array, n: int, width: int, df: Array, order: int | None = None) -> Array:
     """F of shape (n, width + 1, R), whose row j holds columns j…j+width of a banded n×n factor.
 
-    F′F has the law of Wishart_n(df) after a rotation that leaves the first `width` axes alone.
+    F′F has the law of Wishart_n(df) after a rotation that leaves the first `width` axes alone. All but
+    its first df + width rows and columns are 0, so it may be cut to such an `order`.
     """
-    key, row = bits.key_words(keys), bits.iota(n, 1)
-    j = jnp.arange(n)[:, None]
+    key, row = bits.key_words(keys), bits.iota(order or n, 1)
+    j = jnp.arange(len(row))[:, None]
     dfs = jnp.stack([df - j, n - width - j + 0.0 * df])
     ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))
-    middle = [z for slot in range(width // 2) for z in _normal_pairs(key, row, U32(slot), U32(0))][: width - 1]
-    columns = [ends[0], *(z * (j + i < n) for i, z in enumerate(middle, 1)), ends[1]]
-    return once(jnp.stack(columns, 1) * (j < df)[:, None])
+    normals = _normal_pairs(key, row[:, None], bits.iota(width // 2, 1), U32(0))
+    middle = jnp.stack(normals, 2).reshape(len(row), -1, len(keys))[:, : width - 1]
+    middle *= (j + jnp.arange(1, width) < n)[:, :, None]
+    return once(jnp.concatenate([ends[0, :, None], middle, ends[1, :, None]], 1) * (j < df)[:, None])

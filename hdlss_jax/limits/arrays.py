@@ -1,4 +1,4 @@
-"""Users' arrays: their type, their room in memory, and work on them in parts."""
+"""Users' arrays: their type, and work on them in parts."""
 
 import os
 from collections.abc import Callable
@@ -21,14 +21,6 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     if array.dtype.kind not in "iuf":
         raise InputError(f"{name} must be a number or an array of numbers, not {brief(value)}")
     return array.astype(float, copy=False)
-
-
-def check_room(name: str, entries: int) -> None:
-    """Refuse now an argument that needs more numbers than memory holds."""
-    try:
-        np.empty(entries)
-    except (MemoryError, ValueError):
-        raise InputError(f"{name} needs {entries / 2**27:,.1f} GiB, more than memory holds") from None
 
 
 def in_parts(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import special
 
-from hdlss_jax._checks import InputError, brief, integer, real
-from hdlss_jax.limits.arrays import as_numbers, check_room, in_parts
+from hdlss_jax._checks import InputError, brief, check_room, integer, real
+from hdlss_jax.limits.arrays import as_numbers, in_parts
 
 PART = 2**14  # points at once
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom

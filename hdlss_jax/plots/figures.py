@@ -16,11 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hdlss_jax import limits
-from hdlss_jax._checks import MAX_D, InputError, choice, integer
+from hdlss_jax._checks import MAX_D, InputError, check_room, choice, integer
 from hdlss_jax.engine import geometry
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import check_seed, simulate
-from hdlss_jax.limits.arrays import check_room
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.plots.distributions import draw_density
 from hdlss_jax.plots.style import axes, line_style

@@ -2,18 +2,17 @@
 
 import dataclasses
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
+from hdlss_jax._checks import MAX_D, InputError, brief, integer
+from hdlss_jax._ranges import MAX_CELLS, count_cells, spaced, whole
 from hdlss_jax.model.spiked import SpikedModel, check_model
 
 MODEL_AXES = ("tail", "scores", "spike_scores", "sigma2", "tau2", "alpha")
 AXES = (*MODEL_AXES, "n", "d")
-MAX_CELLS = 10_000
 
 
 class Point(NamedTuple):
@@ -36,30 +35,13 @@ class Grid(NamedTuple):
         return stacked.reshape((*self.sizes.values(), *stacked.shape[1:]))
 
 
-def spaced(name: str, text: str) -> list[float]:
-    """`first:last:count` as a list: evenly spaced for alpha, and evenly in the logarithm otherwise."""
-    try:
-        first, last, count = map(float, text.split(":"))
-    except ValueError:
-        raise InputError(f"{name} must be numbers or a range first:last:count, not {brief(text)}") from None
-    low = -1e300 if name == "alpha" else 0
-    first, last = (real(f"each end of the range of {name}", end, low, 1e300, strict=True) for end in (first, last))
-    space = np.linspace if name == "alpha" else np.geomspace
-    values = space(first, last, integer(f"{name}'s count", count, 1, MAX_CELLS))
-    return _whole(values) if name in ("n", "d") else [float(f"{value:.12g}") for value in values]
-
-
-def _whole(values: np.ndarray) -> list[Any]:
-    return list(dict.fromkeys(round(float(f"{x:.14g}")) if math.isfinite(x) else x for x in values.tolist()))
-
-
 def _levels(name: str, value: Any) -> list[Any] | None:
     """The values along a dimension, or None if `value` is just one."""
     if isinstance(value, str) and name in ("sigma2", "tau2", "alpha", "n", "d"):
         return spaced(name, value)
     if isinstance(value, np.ndarray | jax.Array) and value.ndim:
         rounded = name == "d" and value.dtype.kind == "f" and value.ndim == 1  # np.logspace gives a d such as 316.2
-        return _whole(np.asarray(value)) if rounded else value.tolist()
+        return whole(np.asarray(value)) if rounded else value.tolist()
     if isinstance(value, list | range) or (isinstance(value, tuple) and name not in ("sigma2", "alpha")):
         return list(value[: MAX_CELLS + 1])
     return None
@@ -72,8 +54,7 @@ def make_grid(model: SpikedModel, n: Any, d: Any, **changes: Any) -> Grid:
     for name, levels in axes.items():
         if not levels:
             raise InputError(f"{name} must not be an empty list")
-    if math.prod(map(len, axes.values())) > MAX_CELLS:
-        raise InputError(f"the grid over {', '.join(axes)} is past the limit of {MAX_CELLS:,} cells")
+    count_cells(axes)
     model, points = check_model(model), []
     for values in itertools.product(*axes.values()):
         cell = given | dict(zip(axes, values, strict=True))

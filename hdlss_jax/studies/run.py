@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hdlss_jax._checks import InputError, choice, flag, integer, real
+from hdlss_jax._checks import InputError, check_replicates, choice, flag, integer, real
 from hdlss_jax.engine import errors
 from hdlss_jax.engine.driver import Cell, Driver
 from hdlss_jax.engine.fields import Statistic
@@ -107,18 +107,20 @@ def study(
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
     options = {"method": method, "center": center, "components": components, "directions": directions}
     options |= {"keep": keep, "statistics": statistics, "tolerance": tolerance}
-    plans = [make_plan(point.model, n=point.n, d=point.d, **options) for point in grid.points]
     usual = _REPLICATES if standard_error is None else _MOST
     most = usual if replicates is None else integer("replicates", replicates)
     path, hosts = None if out is None else check_path("out", out), Hosts(flag("distributed", distributed))
-    if path is None and standard_error is None:
-        check_memory(plans, most, TOO_LARGE, 2)
+    held = most if path is None and standard_error is None else 0
+    check_replicates(held * len(grid.points), TOO_LARGE)
+    plans = [make_plan(point.model, n=point.n, d=point.d, **options) for point in grid.points]
+    check_memory(plans, held, TOO_LARGE, 2)
     if seed is None:
         seed = hosts.agree(lambda: found if path and (found := stored_seed(path)) is not None else secrets.randbits(32))
 
     cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
     cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    driver = Driver(cells, check_seed(seed), device=device, kernel=kernel, threads=threads, batch_size=batch_size)
+    running = {"device": device, "kernel": kernel, "threads": threads, "batch_size": batch_size}
+    driver = Driver(cells, check_seed(seed), replicates=most, **running)
     schema = make_schema(grid, plans, driver, float(tolerance))
     targets = {} if standard_error is None else _targets(standard_error, schema)
     advice = binning_advice(grid.points[-1].model, plans[-1])

@@ -1,0 +1,76 @@
+"""The solvers that work across replicates, against LAPACK and high precision."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import FIELDS, assert_accurate, assert_matches_brute_force, high_precision, pick
+
+import hdlss_jax as hd
+from hdlss_jax.kernels import chase, svd
+from hdlss_jax.kernels.precision import double_precision
+
+M, S, T = hd.SpikedModel, hd.scores, hd.tails
+
+
+@pytest.mark.parametrize(("n", "width"), [(9, 2), (14, 4)])
+def test_chasing_keeps_the_eigenvalues_and_the_first_axis_and_turns_the_probes(n, width):
+    rng = np.random.default_rng(n)
+    band = rng.standard_normal((n, width + 1, 3)) * (np.arange(n)[:, None] + np.arange(width + 1) < n)[:, :, None]
+    band[3, 1:, 2] = 0  # a row with nothing to reflect
+    with double_precision():
+        narrow, turned = map(np.asarray, jax.jit(chase.narrowed)(band, np.repeat(np.eye(n)[:, :, None], 3, 2)))
+
+    def lower(band):
+        return sum(np.diag(band[: n - i, i], -i) for i in range(band.shape[1]))
+
+    for r in range(3):
+        before, after = (x + np.tril(x, -1).T for x in (lower(band[..., r]), lower(narrow[..., r])))
+        q = turned[..., r]
+        np.testing.assert_allclose(q @ q.T, np.eye(n), atol=1e-14)
+        np.testing.assert_allclose(q @ before @ q.T, after, atol=1e-13)
+        assert q[0, 0] == 1
+
+
+@pytest.mark.parametrize("m", [2, 7])
+def test_singular_values_keep_their_digits_when_graded_or_null(m):
+    rng = np.random.default_rng(m)
+    rows = np.tril(rng.standard_normal((128, m, m))) + 4 * np.eye(m)
+    rows[1] *= np.logspace(0, -20, m)[:, None]
+    rows[2], rows[3, -1] = 0, 0
+    with double_precision():
+        found = np.asarray(jax.jit(svd.singular_values)(np.moveaxis(rows, 0, -1))).T
+    np.testing.assert_allclose(found, np.linalg.svd(rows, compute_uv=False), rtol=1e-9, atol=1e-40)
+    assert found[1].prod() == pytest.approx(abs(np.diag(rows[1]).prod()), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("alpha", [(3, 2, 1), (7, 5, 3), (4, 4, 4), (5, 2, 2), (6, 3, 0)], ids=str)
+def test_several_large_spikes_against_high_precision(alpha):
+    model = M((3, 2, 1), alpha, tail=T.PowerLaw(0.25))
+    result = hd.simulate(model, n=10, d=1100, replicates=4, seed=1)
+    for i, x in enumerate(hd.draw(model, n=10, d=1100, seed=1, replicate=range(4))):
+        assert_accurate(pick(result, i), high_precision(x[:, :3], (x[:, 3:] @ x[:, 3:].T).tolist()), 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"center": True, "keep": ["spike_scores"]}], ids=["banded", "centred"])
+def test_dependent_spikes_of_signs_leave_the_noise_alone(options):
+    model, n, d = M((2, 1), 4, spike_scores=S.Rademacher()), 4, 10**15
+    result = hd.simulate(model, n=n, d=d, replicates=200, seed=0, **options)
+    z = hd.draw(model, n=n, d=2, seed=0, replicate=range(200), standardized=True)
+    ranks = np.linalg.matrix_rank(z - z.mean(1, keepdims=True) * bool(options))
+    assert (ranks < 2).sum() > 10
+    noise = np.arange(result.eigenvalues.shape[1]) >= ranks[:, None]
+    for part in (result, result.limit):
+        np.testing.assert_allclose(part.eigenvalues[noise], d / n, rtol=1e-6)
+        assert (part.eigenvalues[~noise] > 1e50).all()
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_fewer_rows_than_observations(center):
+    model = M((3, 2), tail=T.PowerLaw(0.5))
+    assert_matches_brute_force(hd.simulate(model, n=19, d=7, replicates=3, seed=0, center=center), 2)
+
+
+def test_a_long_job_at_a_large_n_extends_a_short_one():
+    short, long = (hd.simulate(M(), n=361, d=1e6, replicates=count, seed=0, threads=1) for count in (2, 128))
+    for name in FIELDS:
+        np.testing.assert_allclose(getattr(long, name)[:2], getattr(short, name), rtol=1e-7, atol=1e-12, err_msg=name)
