@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,3 +102,23 @@ def test_one_line_names_the_argument(words, call):
 
 def test_heavy_tails_are_allowed_where_no_fourth_moment_is_needed():
     assert M(spike_scores=S.StudentT(3)).spike_law.kurtosis == M(scores=S.MultivariateT(3)).scores.kurtosis == np.inf
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore the cap")
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("simulate --n 5 --d 9 --replicates 1e8", "memory"),
+        ("simulate --n 5 --d 9 --directions 1e5", "limit of 4096"),
+        ("study --n 5,5000 --d 9", "limit of 2048"),
+        ("study --n 5 --d 1e2:1e19:5", "limit of 1e+18"),
+        ("study --n 5 --d 1e2:1e9:500 --alpha 0:2:500", "10,000 cells"),
+        ("study --n 5 --d 1e2:1e9:100 --alpha 0:2:100 --replicates 1e4", "memory"),
+    ],
+)
+def test_sizes_past_the_limits_are_refused_under_a_memory_cap_before_jax_loads(flags, words):
+    program = "import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31)); sys.modules['jax'] = None"
+    command = [sys.executable, "-c", f"{program}; from hdlss_jax.cli.main import main; main()", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert words in done.stderr

@@ -64,7 +64,7 @@ def main() -> None:
     _reuse_compiled_code()
     gc.set_threshold(200_000)  # importing and tracing make many objects that all stay alive
     status = run()
-    if status == _INTERRUPTED:  # files are closed by now, so do not wait for a compilation or a last task
+    if status:  # files are closed by now, so do not wait for a compilation or a last task
         sys.stdout.flush()
         os._exit(status)
     gc.freeze()

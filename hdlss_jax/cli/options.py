@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, choice, integer
+from hdlss_jax._checks import MAX_D, MAX_DIRECTIONS, MAX_N, InputError, brief, choice, integer
 
 TAILS = "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
 LAWS = "gaussian, rademacher, uniform, laplace, student-t:DF, chi-square:DF, block-t:DF,BLOCK or multivariate-t:DF."
+_LIMITS = {"n": MAX_N, "d": MAX_D, "components": MAX_N, "directions": MAX_DIRECTIONS, "replicates": 2**63 - 1}
 
 
 def text(name: str, description: str, metavar: str = "NUMBER") -> Any:
@@ -48,10 +49,12 @@ def number(name: str, value: str) -> int | float:
 
 def numbers(**values: str | None) -> dict[str, Any]:
     """The flags that were given, as numbers. Sizes past the limits are refused here, before JAX is loaded."""
-    given = {name: number(name, value) for name, value in values.items() if value is not None}
-    return given | {
-        name: integer(name, given[name], 1, top) for name, top in (("n", MAX_N), ("d", MAX_D)) if name in given
-    }
+    return {name: within_limit(name, number(name, value)) for name, value in values.items() if value is not None}
+
+
+def within_limit(name: str, value: Any) -> Any:
+    """A flag's value, unless it is a size that no model allows."""
+    return integer(name, value, 1, _LIMITS[name]) if name in _LIMITS else value
 
 
 def check_output(flag: str, path: Path) -> None:
@@ -131,10 +134,5 @@ def model(sigma2: str, alpha: str, tau2: str, tail_text: str, scores: str, spike
     from hdlss_jax.model.spiked import SpikedModel
 
     spikes = per_spike("sigma2", sigma2), per_spike("alpha", alpha)
-    return SpikedModel(
-        *spikes,
-        number("tau2", tau2),
-        tail(tail_text),
-        law("scores", scores),
-        law("spike-scores", spike_scores),
-    )
+    laws = law("scores", scores), law("spike-scores", spike_scores)
+    return SpikedModel(*spikes, number("tau2", tau2), tail(tail_text), *laws)

@@ -1,10 +1,13 @@
 """`hdlss simulate`."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
+from hdlss_jax._checks import check_replicates
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
+
+_ABOUT: tuple[str, ...] = ("n", "d", "replicates", "seed", "center", "method", "route", "error_bound")
+_ABOUT += ("device", "kernel", "kernel_reason", "versions")
 
 
 def simulate(
@@ -29,53 +32,23 @@ def simulate(
     json: o.Json = False,
 ) -> None:
     """Means and quantiles of PCA under a spiked model, with standard errors, beside the limit."""
-    sizes = o.numbers(
-        n=n,
-        d=d,
-        replicates=replicates,
-        seed=seed,
-        components=components,
-        tolerance=tolerance,
-        threads=threads,
-    )
-    sizes |= o.numbers(directions=directions)
+    shape = o.numbers(n=n, d=d, components=components, directions=directions, tolerance=tolerance)
+    shape |= {"method": method, "center": center}
+    running = o.numbers(replicates=replicates, seed=seed, threads=threads)
+    check_replicates(running["replicates"], "lower --replicates or --components, or use hdlss study with --out")
     model = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
-    from hdlss_jax.engine import simulate as engine
     from hdlss_jax.engine.plan import make_plan
 
-    shape: dict[str, Any] = {name: sizes[name] for name in ("n", "d", "components", "directions") if name in sizes} | {
-        "method": method,
-        "center": center,
-    }
-    with ThreadPoolExecutor(1) as side:  # the limit's kernel compiles beside the main one, which reports any mistake
-        side.submit(lambda: engine.simulate_limit(model, make_plan(model, **shape), 1, 0, device=device))
-        result = engine.simulate(model, device=device, kernel=kernel, **sizes | shape)
+    plan = make_plan(model, **shape)
+    from hdlss_jax.engine import simulate as engine
+
+    side = ThreadPoolExecutor(1)  # the limit's kernel compiles beside the main one, which reports any mistake
+    side.submit(engine.simulate_limit, model, plan, 1, 0, device=device)
+    result = engine.simulate(model, device=device, kernel=kernel, **shape, **running)
+    side.shutdown()
     if json:
-        names = (
-            "n",
-            "d",
-            "replicates",
-            "seed",
-            "center",
-            "method",
-            "route",
-            "error_bound",
-            "device",
-            "kernel",
-            "kernel_reason",
-            "versions",
-        )
-        print_json(
-            {"model": repr(model)}
-            | {name: getattr(result, name) for name in names}
-            | {"summary": result.summary_rows()}
-        )
+        about = {name: getattr(result, name) for name in _ABOUT}
+        print_json({"model": repr(model), **about, "summary": result.summary_rows()})
     else:
-        print(
-            result.headline,
-            model,
-            "Angles are in radians; se is the Monte Carlo standard error.",
-            "",
-            sep="\n",
-        )
+        print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.\n", sep="\n")
         print_table(result.summary_rows())

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import InputError, choice
+from hdlss_jax._checks import InputError, check_replicates, choice
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_columns, print_json
 
@@ -19,14 +19,14 @@ Many = list[str] | None
 
 def _grid(name: str, texts: Many) -> Any:
     """A flag's value, or the list of them if it makes a grid."""
-    from hdlss_jax.studies.grid import spaced
+    from hdlss_jax._ranges import spaced
 
     values: list[Any] = []
     spikes = name in ("sigma2", "alpha")
     for text in texts or ():
         for part in [text] if spikes else text.split(","):
             values += spaced(name, part) if ":" in part else [o.per_spike(name, part)]
-    return _one_or_many(values)
+    return _one_or_many([o.within_limit(name, value) for value in values])
 
 
 def _one_or_many(values: list[Any]) -> Any:
@@ -45,11 +45,8 @@ def _sample_size(texts: list[str]) -> Any:
 def _statistics(text: str | None) -> dict[str, Any]:
     from hdlss_jax.engine import statistics
 
-    names = (
-        [choice("--statistics", name.strip().replace("_", "-"), _STATISTICS) for name in text.split(",")]
-        if text
-        else []
-    )
+    given = text.replace("_", "-").split(",") if text else []
+    names = [choice("--statistics", name.strip(), _STATISTICS) for name in given]
     return {key: value for name in names for key, value in getattr(statistics, name.replace("-", "_"))().items()}
 
 
@@ -116,6 +113,15 @@ def study(
     """How PCA behaves as d grows: a grid of simulations, with tables, rates and a plot."""
     sizes = o.numbers(replicates=replicates, standard_error=standard_error, seed=seed, threads=threads)
     sizes |= o.numbers(components=components, directions=directions, tolerance=tolerance)
+    from hdlss_jax._ranges import count_cells
+
+    numeric = {"sigma2": sigma2, "tau2": tau2, "alpha": alpha, "d": d}
+    grid = {"n": _sample_size(n)} | {name: _grid(name, texts) for name, texts in numeric.items()}
+    cells = count_cells({name: values for name, values in grid.items() if isinstance(values, list)})
+    if not out and standard_error is None:
+        check_replicates(cells * sizes.get("replicates", 1), "lower --replicates or --components, or give --out")
+    if (plot or rates) and not isinstance(grid["d"], list):
+        raise InputError("--plot and --rates need two or more values of --d")
     _check_outputs(out, plot, table=table, rates=rates)
     import numpy as np
 
@@ -126,22 +132,12 @@ def study(
 
     if distributed:
         join_cluster()
-    grid = {
-        name: _grid(name, texts) for name, texts in {"d": d, "sigma2": sigma2, "alpha": alpha, "tau2": tau2}.items()
-    }
-    grid |= {"n": _sample_size(n), "tail": _one_or_many([o.tail(text) for text in tail or ()])}
+    grid["tail"] = _one_or_many([o.tail(text) for text in tail or ()])
     for name, texts in {"scores": scores, "spike_scores": spike_scores}.items():
         grid[name] = _one_or_many([o.law(name.replace("_", "-"), text) for text in texts or ()])
-    if (plot or rates) and not isinstance(grid["d"], list):
-        raise InputError("--plot and --rates need two or more values of --d")
-    options: dict[str, Any] = {
-        "method": method,
-        "center": center,
-        "device": device,
-        "kernel": kernel,
-        "distributed": distributed,
-    }
-    ds = studies.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **sizes | options)
+    options: dict[str, Any] = sizes | {"method": method, "center": center, "device": device, "kernel": kernel}
+    options["distributed"] = distributed
+    ds = studies.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **options)
     if ds is None:
         return
     summary, slopes = studies.summarize(ds), studies.rates(ds) if "d" in ds.dims else None
@@ -152,14 +148,10 @@ def study(
         _draw(ds, plot)
     if json:
         about = {name: np.asarray(value).item() for name, value in ds.attrs.items() if name != "identity"}
-        print_json(
-            about
-            | {"summary": summary.to_dict("records"), "rates": [] if slopes is None else slopes.to_dict("records")}
-        )
+        slope_rows = [] if slopes is None else slopes.to_dict("records")
+        print_json(about | {"summary": summary.to_dict("records"), "rates": slope_rows})
         return
-    print(
-        f"{ds.sizes['replicate']:,} replicates, seed {ds.seed}: method {ds.method} on {ds.device}", ds.model, sep="\n"
-    )
+    print(f"{ds.sizes['replicate']:,} replicates, seed {ds.seed}: method {ds.method} on {ds.device}\n{ds.model}")
     print("Angles are in radians. Standard errors are in brackets; cells share their draws.\n")
     print_columns(text_rows(summary.filter(regex=r"^(?!\d|sd|kolmogorov|truth)")))
     if slopes is not None:
