@@ -138,7 +138,7 @@ def _replay(n: int, keys: Array, d: Array) -> tuple[Array, Array]:
     """One replicate's spike scores and T, from whole segments of Z and float64 products."""
 
     def add(segment: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        z = rows.segment_rows(MODEL.scores, keys, n, segment, STEPS)[0].astype(np.float64)
+        z = rows.segment_rows(MODEL.scores, keys, n, segment, SEGMENT)[0].astype(np.float64)
         row = segment * SEGMENT + jnp.arange(SEGMENT)
         return jnp.where(segment == 0, z[:, 0], state[0]), state[1] + (z * ((row > 0) & (row < d))) @ z.T
 

@@ -1,5 +1,6 @@
 """The data matrix behind a streamed replicate."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,7 +12,8 @@ from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, check_room, flag, integer
 from hdlss_jax.engine.devices import compiled
 from hdlss_jax.engine.replicate import key, whole_numbers
 from hdlss_jax.engine.simulate import check_seed
-from hdlss_jax.kernels.bits import CHUNK, SEGMENT, STEPS
+from hdlss_jax.engine.sizes import power_of_two, segment_length
+from hdlss_jax.kernels.bits import SEGMENT
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.kernels.rows import observation_scales, segment_rows
 from hdlss_jax.model.scores import ScoreLaw
@@ -19,20 +21,20 @@ from hdlss_jax.model.spiked import SpikedModel, check_model
 
 
 def _segment(static: tuple[ScoreLaw, int, int], keys: Array, segment: Array) -> Array:
-    law, n, steps = static
-    z, scales = segment_rows(law, keys, n, segment, steps), observation_scales(law, keys, n)
+    law, n, rows = static
+    z, scales = segment_rows(law, keys, n, segment, rows), observation_scales(law, keys, n)
     return z if scales is None else z * scales.T[:, :, None]
 
 
-def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray) -> None:
-    """Write the leading rows of Z into `out` (R, n, rows)."""
-    _, n, rows = out.shape
-    steps = next((size for size in (1, 8) if rows <= size * CHUNK), STEPS)
-    run = compiled(_segment, jax.default_backend())
-    for matrix, data in zip(out, keys, strict=True):
-        for first in range(0, rows, SEGMENT):
-            z = run((law, n, steps), data[None], first // SEGMENT)
-            matrix[:, first : first + SEGMENT] = np.asarray(z)[0, :, : rows - first]
+def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray, roots: np.ndarray) -> None:
+    """Write the leading rows of Z, each times its root, into `out` (R, n, rows)."""
+    count, n, rows = out.shape
+    length, run = segment_length(rows), compiled(_segment, jax.default_backend())
+    batch = power_of_two(2**17 / (n * length))
+    for at, first in itertools.product(range(0, count, batch), range(0, rows, SEGMENT)):
+        part = out[at : at + batch, :, first : first + SEGMENT]
+        z = np.asarray(run((law, n, length), np.resize(keys[at : at + batch], (batch, 2)), first // SEGMENT))
+        np.multiply(z[: len(part), :, : rows - first], roots[first : first + SEGMENT], out=part)
 
 
 def draw(
@@ -53,10 +55,9 @@ def draw(
     check_room("the result", math.prod(shape) * n * size, "lower n or d, or use hd.simulate, which never holds X")
     x = np.empty((*shape, n, size))
     keys = np.asarray(jax.random.key_data(key(check_seed(seed), replicate))).reshape(-1, 2)
+    roots = np.broadcast_to(1.0, size) if flag("standardized", standardized) else np.sqrt(model.eigenvalues(size, size))
     with double_precision():
-        _fill(x.reshape(-1, n, size), model.scores, keys)
+        _fill(x.reshape(-1, n, size), model.scores, keys, roots)
         if model.spike_law != model.scores:
-            _fill(x.reshape(-1, n, size)[:, :, : model.m], model.spike_law, keys)
-    if not flag("standardized", standardized):
-        x *= np.sqrt(model.eigenvalues(size, size))
+            _fill(x.reshape(-1, n, size)[:, :, : model.m], model.spike_law, keys, roots[: model.m])
     return x

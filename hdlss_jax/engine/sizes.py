@@ -27,9 +27,14 @@ def _width(n: int, rows: int, wide: bool) -> int:
     return power_of_two((2**25 if wide else 2**14) / (n * max(min(rows, CHUNK), n if wide else 1)))
 
 
+def segment_length(stop: int) -> int:
+    """How many of a segment's rows are made when those up to `stop` are wanted. Few lengths mean few kernels."""
+    return next((size for size in (32, 128, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
+
+
 def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
     """The tiling for rows up to `stop`: a chunk that stays in a CPU's cache, or that fills a GPU."""
-    rows = next((size for size in (32, 128, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
+    rows = segment_length(stop)
     width = _width(n, rows, wide)
     # Segments go side by side only when there are enough of them to hide the ragged end.
     classes, turns = (_SEGMENTS, 4) if wide else ((1, width), 8)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hdlss_jax._checks import MAX_N, InputError, brief, flag, integer
+from hdlss_jax._checks import MAX_N, InputError, brief, check_room, flag, integer
 
 _BLOCK_CELLS = 2**18  # small enough to stay in cache, and large enough to be worth waking BLAS's threads
 _LARGE = 768  # from this order, finding only the wanted eigenpairs is worth loading SciPy

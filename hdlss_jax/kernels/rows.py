@@ -84,12 +84,12 @@ def next_chunk(law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array
     return z * spread, lanes
 
 
-def segment_rows(law: Law, keys: Array, n: int, segment: Array, steps: int) -> Array:
-    """The first `steps` chunks of one segment of Z, as float32 of shape (R, n, steps·512)."""
+def segment_rows(law: Law, keys: Array, n: int, segment: Array, rows: int) -> Array:
+    """The first rows of one segment of Z, as float32 of shape (R, n, rows): whole chunks, or up to half of one."""
 
     def advance(lanes: Lanes, step: Array) -> tuple[Lanes, Array]:
-        z, lanes = next_chunk(law, keys, segment[None], lanes, step, CHUNK)
+        z, lanes = next_chunk(law, keys, segment[None], lanes, step, min(rows, CHUNK))
         return lanes, z[:, 0]
 
-    chunks = lax.scan(advance, seed_segments(keys, n, segment[None]), bits.iota(steps))[1]
+    chunks = lax.scan(advance, seed_segments(keys, n, segment[None], min(rows, LANES)), bits.iota(-(-rows // CHUNK)))[1]
     return jnp.moveaxis(chunks, 0, 2).reshape(len(keys), n, -1)
