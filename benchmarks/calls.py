@@ -2,16 +2,16 @@
 
 import functools
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import harness
 import numpy as np
 import pandas as pd
 import peers
 import xarray as xr
+from jobs import Job, measure, spikes
 from scipy import stats
 
 import hdlss_jax as hd
@@ -19,39 +19,6 @@ import hdlss_jax as hd
 M, S = hd.SpikedModel, hd.scores
 FOLDER = tempfile.TemporaryDirectory()
 LAWS = "eigenvalue angle inner_product subspace_angle canonical_angle gap_distance sine_distance"
-
-
-class Job(NamedTuple):
-    """Two ways to the same numbers. NumPy's does only `share` of the work, where all of it would take minutes."""
-
-    ours: Callable[[], Any]
-    numpy: Callable[[], Any]
-    tolerance: float = 1e-9  # of the mean difference, against the mean size
-    share: float = 1.0
-
-
-def clock(run: Callable[[], Any], repeat: bool = True) -> tuple[float, Any]:
-    """The seconds that a call takes, at its best of three if it is short."""
-    times: list[float] = []
-    while not times or (repeat and len(times) < 3 and sum(times) < 0.1):
-        start = time.perf_counter()
-        value = run()
-        times.append(time.perf_counter() - start)
-    return min(times), value
-
-
-def measure(make: Callable[[], Job], case: str) -> dict[str, Any]:
-    job = make()
-    first, (warm, ours), (numpy, theirs) = clock(job.ours, False)[0], clock(job.ours), clock(job.numpy)
-    error = np.mean(np.abs(np.subtract(ours, theirs))) / np.mean(np.abs(theirs))
-    if not error <= job.tolerance:
-        raise SystemExit(f"{case}: NumPy disagrees with hdlss_jax by {error:.2g}")
-    found = {"first call s": first, "warm s": warm, "numpy s": numpy / job.share, "ratio": numpy / job.share / warm}
-    return {"case": case} | {name: float(f"{value:.3g}") for name, value in found.items()}
-
-
-def spikes(m: int, **parts: Any) -> hd.SpikedModel:
-    return M(tuple(range(m, 0, -1)), **parts)
 
 
 def wishart(model: hd.SpikedModel, n: int, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -17,6 +17,7 @@ import hdlss_jax as hd
 
 torch.set_num_threads(1)
 ENTRIES = 60_000  # a chunk that stays in cache
+EXPONENTIAL = hd.scores.Custom(lambda u: -jnp.log(u) - 1)
 Sampler = Callable[[tuple[int, ...]], np.ndarray]  # scores up to a constant factor, which goes into the weights
 
 
@@ -69,6 +70,7 @@ def sampler(library: str, law: Any, seed: int) -> Sampler:
             "Laplace": lambda s: np.log(rng.random(s, f32) + f32(2**-25)) * laws["Rademacher"](s),
             "StudentT": lambda s: rng.standard_t(law.df, s),
             "ChiSquare": lambda s: rng.standard_gamma(law.df / 2, s, f32) - f32(law.df / 2),
+            "Custom": lambda s: rng.standard_exponential(s, f32) - f32(1),  # which is EXPONENTIAL
         }
     elif library == "mkl_random":
         mkl = mkl_random.MKLRandomState(seed, brng="SFMT19937")

@@ -9,14 +9,11 @@ import harness
 import jax
 import numpy as np
 import peers
+from jobs import spikes
 
 import hdlss_jax as hd
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
-
-
-def spikes(m: int, **parts: Any) -> hd.SpikedModel:
-    return M(tuple(range(m, 0, -1)), **parts)
 
 
 def direct(model: hd.SpikedModel, n: int, d: int, k: int | None) -> harness.Runner:
@@ -80,27 +77,21 @@ def clock(run: harness.Runner, count: int, m: int) -> tuple[float, harness.Outpu
     return time.perf_counter() - start, outputs
 
 
-def growth(case: str) -> dict[str, Any]:
-    """Microseconds a replicate as the number of replicates grows tenfold."""
-    run, row = peers.ours(M(), n=7, d=10**9, components=1), {"case": case}
-    run(1)
-    for exponent in (5, 6, 7):
-        start = time.perf_counter()
-        run(10**exponent)
-        row[f"1e{exponent}"] = round((time.perf_counter() - start) * 10 ** (6 - exponent), 2)
-    return row
-
-
 def cases() -> Iterator[tuple[str, Any]]:
     power, stream = T.PowerLaw(0.5), {"method": "stream"}
+    laws = S.Rademacher(), S.Uniform(), S.Laplace(), S.StudentT(5), S.ChiSquare(1), S.BlockT(5, 2), S.MultivariateT(5)
+    laws += (peers.EXPONENTIAL,)
     table: list[tuple[str, hd.SpikedModel, int, int, dict[str, Any]]] = [
         *(("exact", M(), n, 10**9, {}) for n in (1, 7, 32, 33, 256, 257, 361, 2048)),
         ("exact", M(), 7, 10**18, {}),
         ("exact k=1", M(), 2048, 10**9, {"components": 1}),
         *((f"exact m={m}", spikes(m), n, 10**9, {}) for m, n in [(7, 7), (5, 33), (20, 33), (20, 257)]),
+        *((f"exact m={m}", spikes(m), n, 10**9, {}) for m, n in [(3, 361), (3, 2048), (5, 2048)]),
         ("exact m=20 k=20", spikes(20), 33, 10**9, {"components": 20}),
         ("exact alpha=3,2,1", M(1, (3, 2, 1)), 33, 10**9, {}),
         ("exact steps", M(tail=T.Steps((9, 3, 1), (0.1, 0.2, 0.7))), 33, 10**9, {}),
+        ("exact MultivariateT", M(scores=S.MultivariateT(5)), 33, 10**9, {}),
+        ("binned", M(tail=power), 33, 300_000, {"method": "binned"}),
         *(("exact", M(), n, d, {}) for n, d in [(33, 9), (257, 100)]),
         *(
             ("stream", M(tail=power), n, d, {})
@@ -114,14 +105,7 @@ def cases() -> Iterator[tuple[str, Any]]:
         ("stream Toeplitz", M(tail=T.Toeplitz(0.9)), 7, 300_000, {}),
         ("stream Explicit", M(tail=T.Explicit(np.random.default_rng(0).exponential(size=299_999))), 7, 300_000, {}),
         ("stream steep", M(tail=T.PowerLaw(2, False)), 33, 70_000, {}),
-        *(
-            (f"stream {law}", M(tail=power, scores=law), 7, 70_000, {})
-            for law in (S.Rademacher(), S.Uniform(), S.Laplace())
-        ),
-        *(
-            (f"stream {law}", M(tail=power, scores=law), 7, 70_000, {})
-            for law in (S.StudentT(5), S.ChiSquare(1), S.BlockT(5, 2))
-        ),
+        *((f"stream {type(law).__name__}", M(tail=power, scores=law), 7, 70_000, {}) for law in laws),
         ("vmap exact", M(), 7, 10**9, {"mapped": True}),
         ("vmap exact m=3", spikes(3), 33, 10**9, {"mapped": True}),
         ("vmap stream", M(), 33, 300, {"mapped": True} | stream),
@@ -129,7 +113,6 @@ def cases() -> Iterator[tuple[str, Any]]:
     ]
     for label, model, n, d, options in table:
         yield f"{label} n={n} d={d:.3g}", functools.partial(measure, model=model, n=n, d=d, **options)
-    yield "replicates", growth
 
 
 if __name__ == "__main__":

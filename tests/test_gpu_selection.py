@@ -102,7 +102,7 @@ def test_the_interpreted_kernel_passes_and_keeps_float64_rows(choose, monkeypatc
     assert choose(interpreted).function is interpreted
     with double_precision():
         arguments = Power(0.5), np.arange(4, dtype=np.uint32).reshape(2, 2), 1, 512, True
-        ours, exact = (trial.compiled(trial._call, "cpu")((f, KERNEL), *arguments) for f in (interpreted, sum_rows))
+        ours, exact = (trial.compiled(trial._call, (f, KERNEL), "cpu")(*arguments) for f in (interpreted, sum_rows))
     np.testing.assert_allclose(ours, exact, rtol=1e-13)
 
 

@@ -151,7 +151,7 @@ def stream_stage(n: int, d: int, device: Any, kernel: str) -> Stage:
     def error(result: Result) -> float:
         with double_precision(), jax.default_device(device):
             keys = np.asarray(jax.random.key_data(key(_SEED, result.replicates - 1)))[None]
-            spike, tail = map(np.asarray, compiled(_replay, device.platform)(n, keys, d))
+            spike, tail = map(np.asarray, compiled(_replay, n, device.platform)(keys, d))
         return _eigenvalue_error(result.eigenvalues[-1], spike * d**0.5, tail, d, 0.01)
 
     return Stage("stream", _job(device, n=n, d=d, method="stream", components=2, kernel=kernel), 1, error)

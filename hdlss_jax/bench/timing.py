@@ -48,7 +48,7 @@ def kernel_work(device: Any, function: Callable[..., Any], static: Any, *argumen
     def call(count: int) -> Any:
         with double_precision():
             for _ in range(count):
-                result = jax.block_until_ready(compiled(function, device.platform)(static, *arguments))
+                result = jax.block_until_ready(compiled(function, static, device.platform)(*arguments))
         return result
 
     def run(count: int) -> Any:

@@ -1,18 +1,26 @@
 """Which devices run a job, and how kernels are compiled for them."""
 
-import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
 from hdlss_jax._checks import InputError, brief
+from hdlss_jax.kernels.executables import jitted
 
 _SKIPPED_PASSES = ["cpu-parallel-task-assigner"]  # the driver's threads already fill the cores
 if jax.__version_info__ < (0, 11):  # the first drops `arrays.once` before fusion, and the second fails on it
     _SKIPPED_PASSES += ["cse_barrier_expander", "small-while-loop-hoisting"]
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
+    # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
+    "xla_backend_optimization_level": 1,
+}
 
 
 def _first_line(error: Exception) -> str:
@@ -58,15 +66,6 @@ def default_threads(devices: tuple[Any, ...]) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@functools.cache
-def compiled(function: Callable[..., Any], platform: str) -> Any:
-    """`function` under `jit`, with its first argument static."""
-    options = {
-        "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
-        "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
-        "xla_cpu_multi_thread_eigen": False,
-        "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
-        # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
-        "xla_backend_optimization_level": 1,
-    }
-    return jax.jit(function, static_argnums=0, compiler_options=options if platform == "cpu" else None)
+def compiled(function: Callable[..., Any], static: Hashable, platform: str) -> Any:
+    """function(static, ·), compiled for a platform."""
+    return jitted(function, static, **_CPU_OPTIONS if platform == "cpu" else {})

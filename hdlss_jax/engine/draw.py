@@ -29,11 +29,12 @@ def _segment(static: tuple[ScoreLaw, int, int], keys: Array, segment: Array) -> 
 def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray, roots: np.ndarray) -> None:
     """Write the leading rows of Z, each times its root, into `out` (R, n, rows)."""
     count, n, rows = out.shape
-    length, run = segment_length(rows), compiled(_segment, jax.default_backend())
+    length = segment_length(rows)
+    run = compiled(_segment, (law, n, length), jax.default_backend())
     batch = power_of_two(2**17 / (n * length))
     for at, first in itertools.product(range(0, count, batch), range(0, rows, SEGMENT)):
         part = out[at : at + batch, :, first : first + SEGMENT]
-        z = np.asarray(run((law, n, length), np.resize(keys[at : at + batch], (batch, 2)), first // SEGMENT))
+        z = np.asarray(run(np.resize(keys[at : at + batch], (batch, 2)), first // SEGMENT))
         np.multiply(z[: len(part), :, : rows - first], roots[first : first + SEGMENT], out=part)
 
 

@@ -129,9 +129,9 @@ class Driver:
             self._numbers = {dev: jax.device_put(inputs[1], dev) for dev in self.devices}
 
     def _finisher(self, index: int, device: Any) -> tuple[Any, ...]:
-        """A cell's compiled kernel, and its first three arguments."""
+        """A cell's compiled kernel, and its first two arguments."""
         layout, size = self._schedule.layouts[index], self._schedule.sizes[index]
-        return compiled(finish, self.platform), (layout, size), *self._numbers[device][index]
+        return compiled(finish, (layout, size), self.platform), *self._numbers[device][index]
 
     def _trace(self, index: int) -> Any:
         size, plan = self._schedule.sizes[index], self.cells[index].plan
@@ -156,7 +156,7 @@ class Driver:
         plan = self._schedule.spans[task.span].plan
         static = self._choices[plan].function, self._schedule.kernels[plan], self._schedule.batch
         rows = task.start, task.stop, self._schedule.spans[task.span].double
-        gram = compiled(stream, self.platform)(static, self._shapes[plan, device], _which(self.seed, task.part), *rows)
+        gram = compiled(stream, static, self.platform)(self._shapes[plan, device], _which(self.seed, task.part), *rows)
         return np.asarray(gram)[: len(task.part)]
 
     def _fields(self, index: int, part: range, streamed: np.ndarray | None, scale: float, device: Any) -> Any:

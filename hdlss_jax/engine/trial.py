@@ -58,7 +58,7 @@ def run_trial(function: Callable[..., Array], kernel: Kernel, shape: Shape, devi
     short, long = _windows(kernel)
 
     def gram(function: Callable[..., Array], window: Window, double: bool = False) -> Array:
-        return compiled(_call, device.platform)((function, kernel), shape, keys, *window, double)
+        return compiled(_call, (function, kernel), device.platform)(shape, keys, *window, double)
 
     errors = []
     with double_precision(), jax.default_device(device):

@@ -8,6 +8,7 @@ rules each enter the block again.
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from hdlss_jax.kernels.executables import jitted
 
 
 @contextlib.contextmanager
@@ -96,19 +99,14 @@ class _Transpose:
         return list(pullback(list(leaves[count:])))
 
 
-@functools.lru_cache(maxsize=256)
-def _compiled(call: Callable[..., list[Any]]) -> Any:
-    return jax.jit(lambda *leaves: call(*leaves))
-
-
 @double_precision()
 def _run(*leaves: Any, call: Any) -> list[Any]:
-    return _compiled(call)(*leaves)
+    return jitted(operator.call, call)(*leaves)
 
 
 @double_precision()
 def _shapes(*avals: Any, call: Any) -> list[Any]:
-    results = jax.eval_shape(_compiled(call), *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
+    results = jax.eval_shape(jitted(operator.call, call), *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 
 
