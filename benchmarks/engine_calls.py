@@ -122,13 +122,16 @@ def gram(n: int, d: int) -> Job:
 
 
 def decompose(n: int, m: int, count: int) -> Job:
-    """One call on a whole batch, under the caller's `jit` and `vmap`."""
+    """Under the caller's `jit` and `vmap`, with one call for each core."""
     w, tail = parts(np.random.default_rng(0), count, n, m)
     size, whole = max(1, 2 * peers.ENTRIES // n**2), jax.jit(jax.vmap(hd.kernels.decompose))
 
-    def ours() -> np.ndarray:
+    def share(i: int, length: int) -> harness.Outputs:
         with jax.enable_x64(True):
-            return np.asarray(whole(w, tail).eigenvalues)
+            return np.asarray(whole(w[i * length :][:length], tail[i * length :][:length]).eigenvalues), np.empty(0)
+
+    def ours() -> np.ndarray:
+        return harness.threaded(share, count)(count)[0]
 
     def batch(i: int, _: int) -> harness.Outputs:
         return peers.decompose(w[i * size :][:size], tail[i * size :][:size])

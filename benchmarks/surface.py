@@ -60,6 +60,8 @@ def measure(
     while (found := clock(numpy, count, model.m))[0] < 1:
         count = -(-int(count * min(20, 1.3 / found[0])) // harness.THREADS) * harness.THREADS
     times["numpy"], theirs = found
+    if n > 360:  # a long job has its own kernel there
+        row["first job s"] = float(f"{clock(ours, count, 1)[0]:.2g}")
     times["hdlss_jax"], mine = clock(ours, count, 1)
     if count >= 8 and max(model.exponents) <= 1:  # under a steeper spike, plain eigh has no digits left for the noise
         harness.check(case, theirs, mine)

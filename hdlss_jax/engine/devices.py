@@ -10,14 +10,11 @@ import jax
 from hdlss_jax._checks import InputError, brief
 from hdlss_jax.kernels.executables import jitted
 
-_SKIPPED_PASSES = ["cpu-parallel-task-assigner"]  # the driver's threads already fill the cores
-if jax.__version_info__ < (0, 11):  # the first drops `arrays.once` before fusion, and the second fails on it
-    _SKIPPED_PASSES += ["cse_barrier_expander", "small-while-loop-hoisting"]
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
     "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
     "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the driver's threads already fill the cores
     # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
     "xla_backend_optimization_level": 1,
 }

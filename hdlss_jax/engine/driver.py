@@ -22,7 +22,7 @@ from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
 from hdlss_jax.engine.streams import Kernel, running_sums
 from hdlss_jax.kernels import bits
-from hdlss_jax.kernels.arrays import once
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
 

@@ -2,23 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.kernels.barrier import Tree
+
 EPS = float(np.finfo(float).eps)
 RANGE = 1e-6  # a result keeps 10 digits if it is at least this share of what it was computed from
 UNROLLED = 48  # the longest sum that is written out
-
-Tree = TypeVar("Tree")
-
-
-def once(x: Tree) -> Tree:
-    """x, computed once. XLA would otherwise repeat the work inside each loop that reads it."""
-    return lax.optimization_barrier(x)
 
 
 def divide(a: Array | float, b: Array) -> Array:

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, once
+from hdlss_jax.kernels.arrays import EPS
+from hdlss_jax.kernels.barrier import once
 
 _ISOLATION = 0.05  # bisection stops at this ratio of an interval's width to its gap
 _ANGLE = 1e-10  # the error that is accepted in an eigenvector

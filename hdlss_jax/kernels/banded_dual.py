@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
-from hdlss_jax.kernels.arrays import RANGE, divide, norm, once, pairs, root, total
+from hdlss_jax.kernels.arrays import RANGE, divide, norm, pairs, root, total
 from hdlss_jax.kernels.band_solver import leading_eigenpairs
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.dual import Components, Dual, from_basis
 from hdlss_jax.kernels.forms import Form, band_form, tridiagonal_form
 from hdlss_jax.kernels.grading import with_rounding

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import once
+from hdlss_jax.kernels.barrier import once
 
 STREAM_VERSION = 1
 LANES = 256

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import once, total
+from hdlss_jax.kernels.arrays import total
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.reduction import reflector
 
 

@@ -87,11 +87,16 @@ class Dual(NamedTuple):
     def in_groups(self, function: Callable[["Dual"], Any], size: int) -> Any:
         """function(self), found for up to `size` replicates at a time. Its results have replicates last."""
         count = self.rows.shape[-1]
-        size = max(s for s in range(1, min(size, count) + 1) if count % s == 0)
-        if size == count:
+        if size >= count:
             return function(self)
-        results = lax.map(lambda first: function(self.take(first, size)), jnp.arange(0, count, size))
-        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], count), results)
+        size = 1 << size.bit_length() - 1  # whole vectors, and a divisor of the driver's batches
+
+        def joined(x: Array) -> Array:
+            flat = jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * size)
+            return jnp.concatenate([flat[..., :-size], x[-1, ..., -count % size :]], -1) if count % size else flat
+
+        # A ragged last group starts early, since a slice stays within its array.
+        return jax.tree.map(joined, lax.map(lambda first: function(self.take(first, size)), jnp.arange(0, count, size)))
 
 
 def uncentred(vectors: Array) -> Array:

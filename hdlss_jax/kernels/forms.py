@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
-from hdlss_jax.kernels.arrays import UNROLLED, norm, once, total
+from hdlss_jax.kernels.arrays import UNROLLED, norm, total
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.chase import narrowed
 from hdlss_jax.kernels.dual import Dual, identity, row_gram
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, divide, once, pairs, total
+from hdlss_jax.kernels.arrays import EPS, divide, pairs, total
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.forms import Form, Origin
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, once
+from hdlss_jax.kernels.arrays import EPS
+from hdlss_jax.kernels.barrier import once
 
 LOCKSTEP = 128  # with fewer replicates, the short steps cost more to start than to do
 _TINY = 1e-140  # below this, squares lose their digits

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, UNROLLED, divide, each, norm, once, root, total
+from hdlss_jax.kernels.arrays import EPS, UNROLLED, divide, each, norm, root, total
+from hdlss_jax.kernels.barrier import once
 
 
 def reflector(x: Array, pivot: Array | int = 0) -> Array:

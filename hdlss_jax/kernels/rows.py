@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits
-from hdlss_jax.kernels.arrays import once
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.bits import CHUNK, LANES, SEGMENT, STEPS, U32, Key, Lanes, Use
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits
-from hdlss_jax.kernels.arrays import once
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.bits import CHUNK, LANES, SEGMENT, U32, Lanes
 from hdlss_jax.kernels.rows import Law, next_chunk, seed_segments
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.kernels.arrays import EPS, RANGE, divide, each, norm, once, repaired, root, total
+from hdlss_jax.kernels.arrays import EPS, RANGE, divide, each, norm, repaired, root, total
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.qr_solver import LOCKSTEP, all_eigenpairs
 from hdlss_jax.kernels.reduction import tridiagonalize
 from hdlss_jax.kernels.stream import outer

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hdlss_jax.kernels import bits, variates
-from hdlss_jax.kernels.arrays import once
+from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.bits import U32, Use
 from hdlss_jax.kernels.chi_square import chi_square
 from hdlss_jax.kernels.stream import outer
