@@ -24,7 +24,7 @@ POWER = M(tail=T.PowerLaw(0.5))
 FAMILIES: dict[str, tuple[dict[str, Any], int, tuple[int, ...]]] = {
     "exact": ({"model": M(), "d": 1e9}, 2, (1, 2, 8, 360)),
     "exact k=1": ({"model": M(), "d": 1e9, "components": 1}, 1, (4, 8)),
-    "exact m=3": ({"model": M((4, 2, 1)), "d": 1e9}, 3, (8, 12, 32, 256)),
+    "exact m=3": ({"model": M((4, 2, 1)), "d": 1e9}, 2, (8, 12, 32, 256)),
     "exact m=3 k=3": ({"model": M((4, 2, 1)), "d": 1e9, "components": 3}, 1, (8,)),
     "exact steps k=1": ({"model": M(tail=T.Steps((4, 1), (0.2, 0.8))), "d": 1e9, "components": 1}, 3, (4, 12, 40)),
     "stream d=5e3": ({"model": POWER, "d": 5000}, 3, (4, 12, 32, 40, 128, 256)),
@@ -47,9 +47,9 @@ def timer(setting: dict[str, Any]) -> Callable[[], float]:
 
 
 def compare(case: str, small: dict[str, Any], large: dict[str, Any], allowed: float) -> dict[str, Any]:
-    """The least of up to five alternating times for each setting."""
+    """The least of up to nine alternating times for each setting."""
     timers, rounds, start = (timer(small), timer(large)), [], time.perf_counter()
-    while len(rounds) < 5 and time.perf_counter() < start + 2:
+    while len(rounds) < 9 and time.perf_counter() < start + 3:
         rounds.append([seconds() for seconds in timers])
     first, second = map(min, zip(*rounds, strict=True))
     times = [float(f"{t * 1e6:.3g}") for t in (first, second)]
@@ -87,7 +87,7 @@ def cases() -> Iterator[tuple[str, Any]]:
             yield case(label, setting, "n", (n, 10 * n), 10**power)
     for d in (33, 660, 6600, 66_000, 660_000):
         yield case("stream n=33", {"model": POWER, "n": 33}, "d", (d, 10 * d), 10)
-    for d in (32, 33, 49, 50, 128, 512, 4096, 65_537):
+    for d in (32, 33, 49, 50, 128, 256, 512, 4096, 65_537):
         yield case("stream n=33", {"model": POWER, "n": 33}, "d", (d, d + 1), 1 + 1 / d)
     yield case("exact n=33", {"model": M(), "n": 33}, "d", (1e17, 1e18), 1)
     yield case("binned n=33", {"model": POWER, "n": 33, "method": "binned"}, "d", (1e17, 1e18), 18 / 17)

@@ -1,9 +1,12 @@
 """Tests run with strict promotion, which the library must neither need nor change."""
 
+import gc
+
 import jax
 import matplotlib
 import pytest
 
+gc.set_threshold(200_000)  # tracing makes millions of objects, and each collection walks every compiled kernel
 matplotlib.use("agg")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -7,6 +7,7 @@ import pytest
 from oracles import FIELDS, brute_force
 
 import hdlss_jax as hd
+from hdlss_jax.kernels.barrier import once
 
 SHAPE = {"n": 4, "d": 600}
 THETA = np.array([2.0, 0.5, 1.25], np.float32)
@@ -112,3 +113,20 @@ def test_decompose_has_derivatives_in_a_singular_tail_and_to_second_order():
         np.testing.assert_allclose(jax.grad(top)(np.diag([1.0, 0.0])), np.outer(v, v) / 2, rtol=1e-5)
         curvature = jax.grad(jax.grad(lambda s: top(np.diag([2.0, 1.0]) + s * (1 - np.eye(2)))))(0.0)
         assert float(curvature) == pytest.approx(0.2 / 5**0.5)
+
+
+def test_a_large_ragged_vmap_keeps_every_replicate_in_place():
+    model, count = hd.SpikedModel((3, 1)), 4 * 2048 + 5
+    expected = hd.simulate(model, n=16, d=1e6, replicates=count, seed=3, components=2)
+    found = jax.jit(jax.vmap(lambda key: hd.replicate(key, model, n=16, d=1e6, components=2)))(hd.key(3, range(count)))
+    np.testing.assert_allclose(found.inner_products, expected.inner_products, rtol=1e-7, atol=1e-10)
+
+
+def test_a_barrier_holds_under_a_callers_jit_and_can_be_exported():
+    def loops(barrier):
+        text = jax.jit(lambda x: barrier(x * x) + 1).lower(jnp.ones(64)).compile().as_text()
+        return text.partition("ENTRY")[2].count(" fusion(")
+
+    assert (loops(lambda x: x), loops(once)) == (1, 2)
+    exported = jax.export.export(jax.jit(jax.grad(lambda x: once(x * x))))(3.0)
+    assert exported.call(3.0) == 6

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hdlss_jax._checks import InputError, brief
 from hdlss_jax.engine import simulate as engine
+from hdlss_jax.engine.blas import single_blas_thread
 from hdlss_jax.engine.result import Result
+from hdlss_jax.limits.arrays import in_parts
 from hdlss_jax.limits.geometry import surviving
 from hdlss_jax.limits.theorems import eigenvalue_power
 from hdlss_jax.model.spiked import SpikedModel
@@ -18,12 +21,17 @@ __all__ = ["KEEP", "Geometry", "simulate"]
 # Not "dual": above the boundary, T is lost in the rounding of WW′ + T.
 KEEP = ("tail_gram", "spike_scores")
 
+_Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 def _distances(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """Between observations that have the coordinates `points` in the spikes, and `gram` in the tail."""
-    i, j = np.triu_indices(points.shape[1], 1)
-    squares = np.maximum(gram[:, i, i] + gram[:, j, j] - 2 * gram[:, i, j], 0)
-    return np.sqrt(sum(((x[:, i] - x[:, j]) ** 2 for x in np.moveaxis(points, 2, 0)), squares))
+    n = points.shape[1]
+    (i, j), diagonal = np.triu_indices(n, 1), np.diagonal(gram, 0, 1, 2).T
+    squares = np.maximum(diagonal[i] + diagonal[j] - 2 * gram.reshape(len(gram), -1).T[i * n + j], 0)
+    for x in points.T:
+        squares += (x[i] - x[j]) ** 2
+    return np.sqrt(squares).T
 
 
 def _norms(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
@@ -34,6 +42,15 @@ def _simplex(n: int) -> np.ndarray:
     """Helmert's basis of the vectors that sum to 0. Its n rows are a regular simplex with edges of √2."""
     j = np.arange(1, n)
     return (np.triu(np.ones((n, n - 1))) - j * np.eye(n, n - 1, -1)) / np.sqrt(j * (j + 1))
+
+
+def _projection(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    basis = _simplex(points.shape[1])
+    others = basis.T @ points[:, :, 1:]
+    # Of all the factors of a Gram matrix, the symmetric root is the nearest to the identity.
+    values, vectors = np.linalg.eigh(basis.T @ gram @ basis + others @ others.mT)
+    root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
+    return np.concatenate([basis @ root, points[:, :, :1]], 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,40 +74,47 @@ class Geometry:
         """√max(d^α, d), for the largest α."""
         return float(self.result.d) ** (eigenvalue_power(self.result.model, 0) / 2)
 
-    @property
-    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
-        result = self.result
-        points = result.spike_scores * (np.sqrt(result.model.eigenvalues(result.d)) / self.scale)
-        return points, result.tail_gram * (result.d / self.scale**2)
+    def _measured(self, measure: _Measure, roots: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
+        """A measure of the data whose spikes' scores are multiplied by `roots`, and whose tail is factor·gram."""
 
-    @property
-    def _limit_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        def part(index: np.ndarray) -> np.ndarray:
+            chosen = slice(index[0], index[-1] + 1)
+            return measure(self.result.spike_scores[chosen] * roots, gram[chosen] * factor)
+
+        return in_parts(part, np.arange(len(gram)), max(1, 2**17 // gram[0].size))
+
+    def _finite(self, measure: _Measure) -> np.ndarray:
+        result, scale = self.result, self.scale
+        roots = np.sqrt(result.model.eigenvalues(result.d)) / scale
+        return self._measured(measure, roots, result.tail_gram, result.d / scale**2)
+
+    def _limit(self, measure: _Measure) -> np.ndarray:
         result, model = self.result, self.result.model
         variances, tau2 = surviving(model)
-        gram = np.broadcast_to(tau2 * np.eye(result.n), result.tail_gram.shape)
+        gram, factor = np.broadcast_to(np.eye(result.n), result.tail_gram.shape), tau2
         if tau2 and model.scores.scales_observations and (total := model.tail_sum(result.d)):
-            gram = result.limit.tail_gram * (tau2 * result.d / total)
-        return result.spike_scores * np.sqrt(variances), gram
+            gram, factor = result.limit.tail_gram, tau2 * result.d / total
+        return self._measured(measure, np.sqrt(variances), gram, factor)
 
     @functools.cached_property
     def norms(self) -> np.ndarray:
         """(R, n) ‖X_i‖."""
-        return _norms(*self._parts)
+        return self._finite(_norms)
 
     @functools.cached_property
     def distances(self) -> np.ndarray:
         """(R, n(n − 1)/2) ‖X_i − X_j‖."""
-        return _distances(*self._parts)
+        return self._finite(_distances)
 
     @functools.cached_property
     def limit_norms(self) -> np.ndarray:
         """The limit of `norms` in equations 9 to 11, from the same spike scores. Its law is `hd.limits.norm`."""
-        return _norms(*self._limit_parts)
+        return self._limit(_norms)
 
     @functools.cached_property
     def limit_distances(self) -> np.ndarray:
         """The same for `distances`. Its law is `hd.limits.distance`."""
-        return _distances(*self._limit_parts)
+        return self._limit(_distances)
 
     @functools.cached_property
     def projection(self) -> np.ndarray:
@@ -99,12 +123,8 @@ class Geometry:
         The others are in the hyperplane that the data span at right angles to u_1, centred, and
         turned as near as they go to `vertices`, by Procrustes' method.
         """
-        (points, gram), basis = self._parts, _simplex(self.result.n)
-        others = basis.T @ points[:, :, 1:]
-        # Of all the factors of a Gram matrix, the symmetric root is the nearest to the identity.
-        values, vectors = np.linalg.eigh(basis.T @ gram @ basis + others @ others.mT)
-        root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
-        return np.concatenate([basis @ root, points[:, :, :1]], 2)
+        with single_blas_thread():
+            return self._finite(_projection)
 
     @property
     def vertices(self) -> np.ndarray:

@@ -29,7 +29,7 @@ def _width(n: int, rows: int, wide: bool) -> int:
 
 def segment_length(stop: int) -> int:
     """How many of a segment's rows are made when those up to `stop` are wanted. Few lengths mean few kernels."""
-    return next((size for size in (32, 128, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
+    return next((size for size in (32, 128, 256, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
 
 
 def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
@@ -93,10 +93,12 @@ def choose_batch(plan: Plan, wide: bool, device: Any, share: float = 1) -> int:
         return min(largest_batch(plan, device), _width(n, CHUNK, True) if streamed > DOUBLE_ROWS else 2**63)
     if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
         return min(power_of_two(256 / n), 64) if layout.light else 32 if n <= 64 else 1
+    if layout.route == "limit" and not _is_dense(layout):  # a closed form, which a small batch would hide in overhead
+        return min(power_of_two(2**18 / (layout.q * (n + layout.k))), 2**14)
     if batch := _lockstep_batch(layout, share):
         return batch
     entries = n * (max(layout.k, layout.m) + 2 * layout.q + layout.order * _is_dense(layout))
-    batch = min(power_of_two(2**17 / entries), 2048)
+    batch = min(power_of_two(2**17 / entries), 2**12)
     # The band solver vectorises across 32 or more replicates, or else within a single one.
     return batch if batch >= 32 else 32 if entries <= 2**15 else 1
 

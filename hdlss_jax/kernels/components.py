@@ -70,7 +70,9 @@ def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Compon
     fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (_banded_or_svd, _by_svd))
     if p > n:
         return sure(dual)
-    if not light and count >= 4 * (group := max(2**15 // n, 512)):  # a caller's own batch, far larger than a CPU's cache
+    if not light and count >= 4 * (
+        group := max(2**15 // n, 512)
+    ):  # a caller's own batch, far larger than a CPU's cache
         return lax.platform_dependent(dual, cpu=lambda dual: dual.in_groups(fast, group), default=fast)
     # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
     return lax.platform_dependent(dual, cpu=sure, default=fast) if light else fast(dual)

@@ -27,5 +27,12 @@ def in_parts(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: 
     """A function of each row of x, in parts that stay in cache and share the cores."""
     if len(x) <= size:
         return function(x)
+    first = function(x[:1])
+    out = np.empty((len(x), *first.shape[1:]), first.dtype)
+
+    def fill(at: int) -> None:
+        out[at : at + size] = function(x[at : at + size])
+
     with ThreadPoolExecutor(_THREADS) as pool:
-        return np.concatenate(list(pool.map(function, np.array_split(x, -(-len(x) // size)))))
+        list(pool.map(fill, range(0, len(x), size)))
+    return out
