@@ -41,7 +41,9 @@ def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
         raise InputError(f"{name} must be at least {low}, not {brief(number)}")
     if number > high:
         limit = f"{high:.0e}" if high >= 10**6 and math.log10(high).is_integer() else high
-        raise InputError(f"{name}={brief(number)} is past the limit of {limit}")
+        raise InputError(
+            f"{name}={brief(float(number) if 1e20 <= number <= 1e300 else number)} is past the limit of {limit}"
+        )
     return int(number)
 
 

@@ -135,7 +135,7 @@ def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k):
     from hdlss_jax.kernels.rows import pick_rows
 
     def draws(keys, df):
-        return pick_rows(S.Gaussian(), keys, n, np.arange(m))[..., 0], wishart.band_factor(keys, n, m, df)[..., 0]
+        return pick_rows(S.Gaussian(), keys, n, np.arange(m))[..., 0], wishart.band_factor(keys, n, m, df, n)[..., 0]
 
     draws = jax.jit(draws)
     for alpha, d in [((3, 2, 1), 10**15), ((3, 3, 3), 10**8), ((1, 1, 1), 10**12)][: 3 if n == 10 else 2]:

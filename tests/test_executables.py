@@ -2,13 +2,17 @@ import gc
 import sys
 import weakref
 
+import numpy as np
 import pytest
 
 from hdlss_jax.kernels import executables
+from hdlss_jax.kernels.barrier import once
 
 
 def scale(factor, x):
-    return factor * x
+    for _ in range(10):  # ten unlike loops, so that their mappings stand out from the allocator's
+        x = once(x + factor)[1:]
+    return x
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the mappings")
@@ -17,7 +21,7 @@ def test_kernels_are_kept_until_the_mappings_run_short_and_then_give_them_back(m
     gc.collect()
     before, limit = read()
     assert 0 < before < limit
-    assert [store.jitted(scale, i)(2) for i in range(16)] == list(range(0, 32, 2))
+    assert [store.jitted(scale, i)(np.full(20, 2.0))[0] for i in range(16)] == list(range(2, 162, 10))
     kept, full = [weakref.ref(store.jitted(scale, i)) for i in range(16)], read()[0]
     assert all(function() is not None for function in kept)
 
@@ -26,5 +30,5 @@ def test_kernels_are_kept_until_the_mappings_run_short_and_then_give_them_back(m
         store._checked = 0
         store.jitted(scale, -1)
     assert sum(function() is not None for function in kept) <= 4
-    assert read()[0] < full
-    assert [store.jitted(scale, i)(2) for i in range(16)] == list(range(0, 32, 2))
+    assert read()[0] < full - 100
+    assert [store.jitted(scale, i)(np.full(20, 2.0))[0] for i in range(16)] == list(range(2, 162, 10))

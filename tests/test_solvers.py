@@ -1,6 +1,7 @@
 """The solvers that work across replicates, against LAPACK and high precision."""
 
 import jax
+import mpmath
 import numpy as np
 import pytest
 from oracles import FIELDS, assert_accurate, assert_matches_brute_force, high_precision, pick
@@ -52,16 +53,31 @@ def test_several_large_spikes_against_high_precision(alpha):
 
 
 @pytest.mark.parametrize("options", [{}, {"center": True, "keep": ["spike_scores"]}], ids=["banded", "centred"])
-def test_dependent_spikes_of_signs_leave_the_noise_alone(options):
-    model, n, d = M((2, 1), 4, spike_scores=S.Rademacher()), 4, 10**15
-    result = hd.simulate(model, n=n, d=d, replicates=200, seed=0, **options)
-    z = hd.draw(model, n=n, d=2, seed=0, replicate=range(200), standardized=True)
-    ranks = np.linalg.matrix_rank(z - z.mean(1, keepdims=True) * bool(options))
-    assert (ranks < 2).sum() > 10
-    noise = np.arange(result.eigenvalues.shape[1]) >= ranks[:, None]
-    for part in (result, result.limit):
-        np.testing.assert_allclose(part.eigenvalues[noise], d / n, rtol=1e-6)
-        assert (part.eigenvalues[~noise] > 1e50).all()
+@pytest.mark.parametrize(("m", "n"), [(2, 4), (4, 6)])
+def test_orthogonal_or_dependent_spikes_of_signs_leave_the_noise_alone(m, n, options):
+    z = hd.draw(M((1,) * m, scores=S.Rademacher()), n=n, d=m, seed=0, replicate=range(500), standardized=True)
+    ranks, d = np.linalg.matrix_rank(z - z.mean(1, keepdims=True) * bool(options)), 10**15
+    assert (ranks < m).sum() > 10
+    for sigma2, alpha in [((8, 4, 2, 1), (4,) * 4), ((1,) * 4, (2.5,) * 4), ((1,) * 4, (6, 6, 4, 2))]:
+        model = M(sigma2[:m], alpha[:m], spike_scores=S.Rademacher())
+        result = hd.simulate(model, n=n, d=d, replicates=500, seed=0, **options)
+        noise = np.arange(result.eigenvalues.shape[1]) >= ranks[:, None]
+        for part in (result, result.limit):
+            np.testing.assert_allclose(part.eigenvalues[noise], d / n, rtol=1e-6)
+            assert (part.eigenvalues[~noise] > 1e25).all()
+            assert (np.diff(part.eigenvalues) <= 0).all()
+
+
+def test_orthogonal_or_dependent_rows_of_any_sizes_against_high_precision():
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (40, 9, 4))
+    rows = signs * 2.0 ** np.array([90, 89, 88, 40, 39, 0, 0, -1, -1])[:, None]
+    with double_precision():
+        left, values, right = map(np.asarray, jax.jit(lambda x: svd.svd(x, True))(np.moveaxis(rows, 0, -1)))
+    with mpmath.workdps(120):
+        expected = [mpmath.svd_r(mpmath.matrix(x.tolist()), compute_uv=False).T.tolist()[0] for x in rows]
+    np.testing.assert_allclose(values.T, np.array(expected, float), rtol=1e-11, atol=1e-80)
+    rebuilt = np.einsum("kpr,kr,knr->rpn", left, values, right)
+    np.testing.assert_allclose(rebuilt, rows, rtol=1e-11)
 
 
 @pytest.mark.parametrize("center", [False, True])

@@ -59,9 +59,9 @@ def fit(
     """Fit a spiked model to a data matrix, and say how far its principal components can be trusted."""
     numbers = o.numbers(spikes=spikes, level=level, replicates=replicates, seed=seed)
     o.check_picture("--figure", figure)
-    from hdlss_jax.inference.sizes import check_replicates
+    from hdlss_jax.inference.sizes import check_draws
 
-    check_replicates(numbers["replicates"])
+    check_draws(numbers["replicates"])
     reading = {"samples": samples, "header": header, "decimal": decimal, "encoding": encoding}
     x = load(file, numbers.get("spikes"), log, labels, separator, **reading)
     from hdlss_jax.inference import fitting

@@ -6,8 +6,7 @@ from hdlss_jax._checks import check_replicates
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
 
-_ABOUT: tuple[str, ...] = ("n", "d", "replicates", "seed", "center", "method", "route", "error_bound")
-_ABOUT += ("device", "kernel", "kernel_reason", "versions")
+_ABOUT = "n d replicates seed center method route error_bound device kernel kernel_reason versions"
 
 
 def simulate(
@@ -47,7 +46,7 @@ def simulate(
     result = engine.simulate(model, device=device, kernel=kernel, **shape, **running)
     side.shutdown()
     if json:
-        about = {name: getattr(result, name) for name in _ABOUT}
+        about = {name: getattr(result, name) for name in _ABOUT.split()}
         print_json({"model": repr(model), **about, "summary": result.summary_rows()})
     else:
         print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.\n", sep="\n")

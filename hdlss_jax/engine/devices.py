@@ -1,6 +1,5 @@
 """Which devices run a job, and how kernels are compiled for them."""
 
-import os
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import jax
 
 from hdlss_jax._checks import InputError, brief
+from hdlss_jax._threads import cores
 from hdlss_jax.kernels.executables import jitted
 
 _CPU_OPTIONS = {
@@ -60,7 +60,7 @@ def default_threads(devices: tuple[Any, ...]) -> int:
     """One thread for each core; or two for each GPU, so that copies overlap with work."""
     if devices[0].platform != "cpu":
         return 2 * len(devices)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return cores()
 
 
 def compiled(function: Callable[..., Any], static: Hashable, platform: str) -> Any:

@@ -80,8 +80,7 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
 
 def _components(layout: Layout, parts: Dual) -> Components:
     m, k, vectors = layout.m, max(layout.k, layout.m), layout.vectors
-    spherical = layout.route == "limit" and not vectors and not layout.law.scales_observations
-    level = parts.tail()[:, 0, 0] if spherical else None
+    level = parts.tail()[:, 0, 0] if layout.spherical else None
     parts = parts.centred() if layout.center else parts
     if level is not None:
         found = spherical_components(parts.rows[:m], level, k)

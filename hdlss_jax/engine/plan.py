@@ -44,6 +44,11 @@ class Layout:
         return "scores" in self.keep or bool(self.statistics)
 
     @property
+    def spherical(self) -> bool:
+        """Whether T is a multiple of I, and the components have a closed form."""
+        return self.route == "limit" and not self.vectors and not self.law.scales_observations
+
+    @property
     def limit(self) -> "Layout":
         """The layout of the limit that goes with this one."""
         return dataclasses.replace(self, route="limit", statistics=(), order=self.n - self.center, light=False)

@@ -60,7 +60,7 @@ def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
 
 
 def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any) -> Any:
-    remedy = f"lower replicates={replicates}, components or keep, or write it to disk with hd.study(out=...)"
+    remedy = f"ask for fewer components or fields, or fewer than {replicates:,} replicates; or write a study to disk"
     copies = 1 if plan.layout.route == "limit" else 2  # room for the limit too
     check_memory([plan], replicates, remedy, copies)
     driver = Driver([Cell(plan, parameters(model))], seed, replicates=replicates, **options)

@@ -44,7 +44,7 @@ def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
 
 def _is_dense(layout: Layout) -> bool:
     """Whether each replicate has an n×n matrix."""
-    return layout.route != "banded" and bool(layout.route != "limit" or layout.keep or layout.law.scales_observations)
+    return layout.route != "banded" and (not layout.spherical or bool(layout.keep))
 
 
 def _needs_svd(plan: Plan) -> bool:
@@ -93,7 +93,7 @@ def choose_batch(plan: Plan, wide: bool, device: Any, share: float = 1) -> int:
         return min(largest_batch(plan, device), _width(n, CHUNK, True) if streamed > DOUBLE_ROWS else 2**63)
     if streamed > DOUBLE_ROWS:  # solving then costs next to nothing
         return min(power_of_two(256 / n), 64) if layout.light else 32 if n <= 64 else 1
-    if layout.route == "limit" and not _is_dense(layout):  # a closed form, which a small batch would hide in overhead
+    if layout.spherical and not layout.keep:  # a closed form, which a small batch would hide in overhead
         return min(power_of_two(2**18 / (layout.q * (n + layout.k))), 2**14)
     if batch := _lockstep_batch(layout, share):
         return batch

@@ -14,7 +14,7 @@ from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
 from hdlss_jax.inference.pca import gram_matrix, principal_axes
 from hdlss_jax.inference.posterior import Draws, draw_populations
 from hdlss_jax.inference.report import Fit, Remark1
-from hdlss_jax.inference.sizes import check_data, check_replicates, most_spikes
+from hdlss_jax.inference.sizes import check_data, check_draws, most_spikes
 from hdlss_jax.model.scores import Gaussian, MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, Steps, Tail
@@ -58,7 +58,7 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
     (2, (2, 2))
     """
     (x, given), level = check_data(X, spikes), real("level", level, 0, 1, strict=True)
-    (n, d), count = x.shape, check_replicates(replicates)
+    (n, d), count = x.shape, check_draws(replicates)
     # A stream for each step, so that giving the number of spikes that was chosen changes nothing else.
     counting, drawing, halving = np.random.default_rng(integer("seed", seed, 0, 2**64 - 1)).spawn(3)
     gram = gram_matrix(x)

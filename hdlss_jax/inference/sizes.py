@@ -15,7 +15,7 @@ def most_spikes(n: int) -> int:
     return min(MAX_SPIKES, (n - 1) // 2)
 
 
-def check_replicates(replicates: Any) -> int:
+def check_draws(replicates: Any) -> int:
     """The number of populations to draw."""
     return integer("replicates", replicates, 100, 10**5)
 

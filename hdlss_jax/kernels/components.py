@@ -14,30 +14,23 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.kernels import reduction
-from hdlss_jax.kernels.arrays import EPS, divide, norm, repaired, root, total
+from hdlss_jax.kernels.arrays import divide, norm, repaired, root
 from hdlss_jax.kernels.banded_dual import banded_components
-from hdlss_jax.kernels.dual import Components, Dual, from_basis, identity
-from hdlss_jax.kernels.svd import gram_root, smooth_root, svd
+from hdlss_jax.kernels.dual import Components, Dual
+from hdlss_jax.kernels.svd import gram_root, smooth_root, svd, weight
 
 
 def _null(rows: Array, left: Array, values: Array) -> Array:
     """Which singular values are no more than the rounding of the rows that they combine."""
-    return values <= 8 * EPS * rows.shape[1] * total(jnp.abs(left) * norm(rows, 1), 1)
+    return values <= reduction.ROUNDING * rows.shape[1] * weight(rows, left)
 
 
 def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) -> Components:
     p = len(dual.rows)
     tail = factor(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
     stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
-    n, basis = dual.n, None
-    if dual.factor is None and m > 1:  # so that spikes which are exactly dependent stay so
-        turned = reduction.cornered(jnp.concatenate([stack, identity(stack)]) if vectors else stack, m)
-        stack = jnp.concatenate([reduction.flushed(turned[:m], n), turned[m : len(stack)]])
-        basis = turned[len(stack) :] if vectors else None
-    left, values, right = (x[:k] for x in svd(stack))
-    # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
-    small = norm(stack, 1) < values[:, None] / 2
-    left = jnp.where(small, divide(jnp.einsum("pnr,knr->kpr", stack, right), values[:, None]), left)
+    checked = dual.factor is None or p > 1  # one triangular row is the first pivot, and is never mixed
+    left, values, right = (x[:k] for x in svd(stack, checked))
     null = _null(stack, left, values)
     left = jnp.where(null[:, None], 0, left)
     return Components(
@@ -45,7 +38,7 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) 
         loadings=left[:, :p],
         rest=jnp.where(null, 1, norm(left[:, p:], 1)),
         outside=reduction.triangle(jnp.concatenate([left[:m, p:], np.eye(m)[:, :, None] * null[:m]], 1)),
-        vectors=from_basis(right.swapaxes(0, 1), basis) if vectors else None,
+        vectors=right if vectors else None,
     )
 
 
@@ -70,9 +63,8 @@ def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Compon
     fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (_banded_or_svd, _by_svd))
     if p > n:
         return sure(dual)
-    if not light and count >= 4 * (
-        group := max(2**15 // n, 512)
-    ):  # a caller's own batch, far larger than a CPU's cache
+    group = max(2**15 // n, 512)
+    if not light and count >= 4 * group:  # a caller's own batch, far larger than a CPU's cache
         return lax.platform_dependent(dual, cpu=lambda dual: dual.in_groups(fast, group), default=fast)
     # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
     return lax.platform_dependent(dual, cpu=sure, default=fast) if light else fast(dual)
@@ -86,7 +78,7 @@ def _components_jvp(k: int, m: int, vectors: bool, light: bool, primals: Any, ta
 def spherical_components(rows: Array, level: Array, k: int) -> Components:
     """The components when T = level·I, in closed form (Theorem 2). `rows` holds the spikes alone."""
     m, corner = len(rows), reduction.triangle(rows)
-    turn, sizes, _ = svd(corner)
+    turn, sizes, _ = svd(corner, m > 2)
     sizes = jnp.where(_null(rows, turn, sizes), 0, sizes)
     values = sizes**2 + level
     sines = jnp.where(sizes == 0, 1, divide(root(level), root(values)))

@@ -28,11 +28,6 @@ def row_gram(rows: Array) -> Array:
     return total(x[:, :, :, None] * x[:, :, None], 1) if len(rows) <= 8 else outer(x.mT)
 
 
-def identity(rows: Array) -> Array:
-    """Each observation's axis (n, n, R), to be rotated with the rows (p, n, R)."""
-    return jnp.broadcast_to(jnp.eye(rows.shape[1])[:, :, None], (rows.shape[1], *rows.shape[1:]))
-
-
 def from_basis(vectors: Array, basis: Array | None) -> Array:
     """Vectors (n, k, R) as (k, n, R) over the observations, given the rotated `identity` if there was a rotation."""
     return vectors.swapaxes(0, 1) if basis is None else jnp.einsum("ijr,jkr->kir", basis, vectors)

@@ -10,7 +10,7 @@ from hdlss_jax.kernels import reduction
 from hdlss_jax.kernels.arrays import UNROLLED, norm, total
 from hdlss_jax.kernels.barrier import once
 from hdlss_jax.kernels.chase import narrowed
-from hdlss_jax.kernels.dual import Dual, identity, row_gram
+from hdlss_jax.kernels.dual import Dual, row_gram
 
 CHASED = 8  # a wider band is reduced faster as a full matrix
 _GRADED = 1e3  # added rows are kept in the corner if their squares sum to this many of T's mean eigenvalue
@@ -85,7 +85,7 @@ def _from_full_matrix(dual: Dual, m: int, basis: bool) -> Form:
     radius = norm(once(gram - mean[:, None, None] * np.eye(n)).reshape(-1, n * n), 1)
     graded = total(total(dual.rows[1:] ** 2)) > _GRADED * mean if m > 1 else None
     if basis:
-        rows = jnp.concatenate([rows, identity(rows)])
+        rows = jnp.concatenate([rows, reduction.identity(rows)])
     if dual.factor is None:  # otherwise the rows are triangular already
         gram, rows = _into_corner(gram, rows, p, graded)
     shift = jnp.maximum(mean - radius, 0)

@@ -14,6 +14,8 @@ from jax import Array, lax
 from hdlss_jax.kernels.arrays import EPS, UNROLLED, divide, each, norm, root, total
 from hdlss_jax.kernels.barrier import once
 
+ROUNDING = 8 * EPS  # for each entry of a reflected row, as a share of its length
+
 
 def reflector(x: Array, pivot: Array | int = 0) -> Array:
     """h such that I − hh′ clears x (n, R) beyond `pivot` and leaves what is before it."""
@@ -42,22 +44,24 @@ def mean_reflector(n: int) -> Array:
     return reflector(jnp.ones((n, 1)))
 
 
+def identity(rows: Array) -> Array:
+    """Each observation's axis (n, n, R), to be rotated with the rows (p, n, R)."""
+    return jnp.broadcast_to(jnp.eye(rows.shape[1])[:, :, None], (rows.shape[1], *rows.shape[1:]))
+
+
 def flushed(rows: Array, n: int) -> Array:
     """Reflected rows of n entries, with 0 for those that are only rounding.
 
     A large row's rounding would swamp the noise, and rows of ±1 are often exactly orthogonal or dependent.
     """
-    floor = once(8 * EPS * n * norm(rows, 1))[:, None]
+    floor = once(ROUNDING * n * norm(rows, 1))[:, None]
     return rows - lax.stop_gradient(jnp.where(jnp.abs(rows) < floor, rows, 0))
 
 
-def cornered(rows: Array, count: int) -> Array:
-    """All the rows, in a basis that makes the first `count` of them lower triangular, but for rounding."""
-    return lax.fori_loop(0, count, lambda j, rows: reflect_rows(rows, reflector(rows[j], j)), rows)
-
-
 def _lockstep_triangle(rows: Array) -> Array:
-    return cornered(rows, len(rows))[:, : len(rows)] * np.tri(len(rows))[:, :, None]
+    p = len(rows)
+    turned = lax.fori_loop(0, p, lambda j, rows: reflect_rows(rows, reflector(rows[j], j)), rows)
+    return turned[:, :p] * np.tri(p)[:, :, None]
 
 
 @jax.custom_jvp

@@ -4,7 +4,6 @@ Replicates are on the last axis, here and in the other solvers.
 """
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -13,47 +12,13 @@ from jax import Array, lax
 
 from hdlss_jax.kernels.arrays import EPS, RANGE, divide, each, norm, repaired, root, total
 from hdlss_jax.kernels.barrier import once
+from hdlss_jax.kernels.jacobi import Factors, jacobi, pivoted_jacobi
 from hdlss_jax.kernels.qr_solver import LOCKSTEP, all_eigenpairs
 from hdlss_jax.kernels.reduction import tridiagonalize
 from hdlss_jax.kernels.stream import outer
 
-_TINY = 1e-300
 _JACOBI_ROWS = 6  # beyond this LAPACK is faster
 _MILD = 1e3  # divide and conquer is fast, but it loses the small values of a graded matrix
-
-Factors = tuple[Array, Array, Array]
-
-
-def _jacobi(rows: Array) -> Factors:
-    """Hestenes' method: rotate pairs of rows until all are orthogonal."""
-    count, length, replicates = rows.shape
-    pairs = jnp.array(list(itertools.combinations(range(count), 2)), jnp.uint32)
-
-    def dot(x: Array, y: Array) -> Array:
-        return total(x[:length] * y[:length])
-
-    def rotate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        turn, quiet, work = state
-        i, j = pairs[turn % len(pairs)]
-        x, y = once((work[i], work[j]))
-        a, b, g = once((dot(x, x), dot(y, y), dot(x, y)))
-        size = 1 / (a + b + _TINY)
-        h, g2 = (a - b) * size, 2 * g * size
-        tangent = once(g2 / (jnp.abs(h) + jnp.sqrt(h * h + g2 * g2) + _TINY))
-        cosine = once(1 / jnp.sqrt(1 + tangent * tangent))
-        # The larger row goes first, so the rows end in order.
-        c, s = once((jnp.where(a < b, tangent * cosine, cosine), jnp.where(a < b, cosine, tangent * cosine)))
-        for index, row in zip((i, j), once((c * x + s * y, c * y - s * x)), strict=True):
-            work = lax.dynamic_update_index_in_dim(work, row, index, 0)
-        skewed = jnp.any((g * size) * g > 1e-16 * (a * size) * b)
-        return turn + 1, jnp.where(skewed, 0, quiet + 1), work
-
-    work = jnp.concatenate([rows, jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))], 1)
-    if count > 1:  # a sweep squares the skew, so the one that finds it below 1e-16 finishes the job
-        start = jnp.int64(0), jnp.int64(0), work
-        work = lax.while_loop(lambda state: (state[0] < 12 * len(pairs)) & (state[1] < len(pairs)), rotate, start)[2]
-    values = once(norm(work[:, :length], 1))
-    return work[:, length:], values, divide(work[:, :length], values[:, None])
 
 
 def _in_order(rows: Array) -> tuple[Array, Array, Array]:
@@ -85,10 +50,40 @@ def _lapack(rows: Array) -> Factors:
     return u.transpose(2, 1, 0), values.T, jnp.moveaxis(vt, 0, -1)
 
 
-@jax.custom_jvp
-def svd(rows: Array) -> Factors:
-    """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R)."""
-    return _jacobi(rows) if _suits_jacobi(rows) else _lapack(rows)
+def weight(rows: Array, left: Array) -> Array:
+    """The size (r, R) of the rows that each left vector combines. Its value is rounded as a number of that size."""
+    return total(jnp.abs(left) * norm(rows, 1), 1)
+
+
+def _sound(rows: Array, left: Array, values: Array, right: Array) -> Array:
+    """Which replicates' factors give each row to its own precision, with no value made of larger rows' rounding."""
+    sizes, slack = once(norm(rows, 1)), 1e-13 + 16 * EPS * rows.shape[1]
+    residual = rows - jnp.einsum("kpr,knr->pnr", left * values[:, None], right)
+    skew = jnp.einsum("kpr,lpr->klr", left, left) - np.eye(len(left))[:, :, None]
+    smallest = jnp.where(sizes == 0, np.inf, sizes).min(0)
+    mixed = jnp.any((norm(residual, 1) > slack * sizes) & (sizes > 0), 0) | jnp.any(jnp.abs(skew) > slack, (0, 1))
+    cancelled = jnp.any(weight(rows, left) > _MILD * 10 * jnp.maximum(values, smallest), 0)
+    return (sizes.max(0) <= _MILD * smallest) | ~(mixed | cancelled)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def svd(rows: Array, checked: bool = False) -> Factors:
+    """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R).
+
+    Bidiagonalisation mixes a large row into the small ones if it is orthogonal to the other large ones or depends on
+    them, as rows of ±1 often do. If `checked`, such replicates are found and solved again; that needs p ≥ n.
+    """
+    if _suits_jacobi(rows):
+        left, values, right = jacobi(rows)
+    else:
+        left, values, right = _lapack(rows)
+        # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
+        small = norm(rows, 1) < values[:, None] / 2
+        left = jnp.where(small, divide(jnp.einsum("pnr,knr->kpr", rows, right), values[:, None]), left)
+    if not checked:
+        return left, values, right
+    found = left, values, right
+    return repaired(found, _sound(rows, *found), lambda i: pivoted_jacobi(lax.dynamic_slice_in_dim(rows, i, 1, -1)))
 
 
 def _lapack_values(rows: Array) -> Array:
@@ -112,7 +107,7 @@ def singular_values(rows: Array) -> Array:
         largest = once((jnp.sqrt((a + d) ** 2 + (b - c) ** 2) + jnp.sqrt((a - d) ** 2 + (b + c) ** 2)) / 2)
         return jnp.stack([largest, jnp.minimum(divide(jnp.abs(a * d - b * c), largest), largest)])
     if _suits_jacobi(rows):
-        return _jacobi(rows)[1]
+        return jacobi(rows)[1]
     return _values_by_gram(rows) if rows.shape[-1] >= LOCKSTEP else _lapack_values(rows)
 
 
@@ -120,9 +115,9 @@ singular_values.defjvp(lambda primals, tangents: jax.jvp(lambda rows: svd(rows)[
 
 
 @svd.defjvp
-def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
+def _svd_jvp(checked: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
     """The usual rule, but 0 where tied or null values leave it undefined: JAX's NaN would spread."""
-    left, values, right = svd(*primals)
+    left, values, right = svd(*primals, checked)
     across = jnp.einsum("pnr,inr->ipr", tangents[0], right)
     down = jnp.einsum("pnr,ipr->inr", tangents[0], left)
     mixed = jnp.einsum("ipr,jpr->ijr", across, left)

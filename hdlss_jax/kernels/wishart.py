@@ -33,13 +33,13 @@ def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
     return lax.fori_loop(0, jnp.sum(dfs > 0), add, jnp.zeros((len(keys), n, n)))
 
 
-def band_factor(keys: Array, n: int, width: int, df: Array, order: int | None = None) -> Array:
+def band_factor(keys: Array, n: int, width: int, df: Array, order: int) -> Array:
     """F of shape (n, width + 1, R), whose row j holds columns j…j+width of a banded n×n factor.
 
     F′F has the law of Wishart_n(df) after a rotation that leaves the first `width` axes alone. All but
     its first df + width rows and columns are 0, so it may be cut to such an `order`.
     """
-    key, row = bits.key_words(keys), bits.iota(order or n, 1)
+    key, row = bits.key_words(keys), bits.iota(order, 1)
     j = jnp.arange(len(row))[:, None]
     dfs = jnp.stack([df - j, n - width - j + 0.0 * df])
     ends = jnp.sqrt(chi_square(key, dfs, row, bits.iota(2, 2)))

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import special
 
 from hdlss_jax._checks import InputError, brief, check_room, integer, real
-from hdlss_jax.limits.arrays import as_numbers, in_parts
+from hdlss_jax._threads import in_parts
+from hdlss_jax.limits.arrays import as_numbers
 
 PART = 2**14  # points at once
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom

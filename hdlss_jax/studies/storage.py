@@ -251,5 +251,5 @@ def file_store(schema: Schema, path: Path) -> Iterator[FileStore]:
         try:
             yield store
         except OSError as error:
-            failure = f"out={path} could not be written, but keeps its finished replicates"
+            failure = f"out={path} could not be written" + ", but keeps its finished replicates" * bool(store.completed)
             raise OSError(error.errno, f"{failure}: {error.strerror or error}") from error
