@@ -16,9 +16,11 @@ def scale(factor, x):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the mappings")
-def test_kernels_are_kept_until_the_mappings_run_short_and_then_give_them_back(monkeypatch):
+def test_kernels_are_kept_until_the_mappings_run_short_and_then_give_them_back(monkeypatch, request):
     store, read = executables._Store(), executables._mappings
     gc.collect()
+    gc.freeze()  # or each collection walks all that the other tests have made
+    request.addfinalizer(gc.unfreeze)
     before, limit = read()
     assert 0 < before < limit
     assert [store.jitted(scale, i)(np.full(20, 2.0))[0] for i in range(16)] == list(range(2, 162, 10))

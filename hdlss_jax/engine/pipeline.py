@@ -80,16 +80,17 @@ def draw_noise(layout: Layout, constants: Constants, keys: Array, streamed: Arra
 
 def _components(layout: Layout, parts: Dual) -> Components:
     m, k, vectors = layout.m, max(layout.k, layout.m), layout.vectors
+    discrete = layout.spike_law.discrete or layout.law.discrete
     level = parts.tail()[:, 0, 0] if layout.spherical else None
     parts = parts.centred() if layout.center else parts
     if level is not None:
-        found = spherical_components(parts.rows[:m], level, k)
+        found = spherical_components(parts.rows[:m], level, k, discrete)
         return found._replace(loadings=jnp.pad(found.loadings, ((0, 0), (0, layout.q - m), (0, 0))))
     if parts.factor is not None:
         parts = parts._replace(rows=reduction.flushed(reduction.triangle(parts.rows), layout.n))
     elif layout.order < parts.n:
         parts = parts.reduced(layout.order)
-    found = components(parts, k, m, vectors, layout.light)
+    found = components(parts, k, m, vectors, discrete, layout.light)
     if found.vectors is None or not layout.center:
         return found
     return found._replace(vectors=dual.uncentred(found.vectors))

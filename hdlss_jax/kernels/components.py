@@ -25,11 +25,11 @@ def _null(rows: Array, left: Array, values: Array) -> Array:
     return values <= reduction.ROUNDING * rows.shape[1] * weight(rows, left)
 
 
-def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) -> Components:
+def _by_svd(dual: Dual, k: int, m: int, vectors: bool, discrete: bool, factor: Any = gram_root) -> Components:
     p = len(dual.rows)
     tail = factor(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
     stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
-    checked = dual.factor is None or p > 1  # one triangular row is the first pivot, and is never mixed
+    checked = discrete and (dual.factor is None or p > 1)  # one triangular row is the first pivot, and is never mixed
     left, values, right = (x[:k] for x in svd(stack, checked))
     null = _null(stack, left, values)
     left = jnp.where(null[:, None], 0, left)
@@ -42,17 +42,18 @@ def _by_svd(dual: Dual, k: int, m: int, vectors: bool, factor: Any = gram_root) 
     )
 
 
-def _banded_or_svd(dual: Dual, k: int, m: int, vectors: bool) -> Components:
+def _banded_or_svd(dual: Dual, k: int, m: int, vectors: bool, discrete: bool) -> Components:
     found, trusted = banded_components(dual, k, m, vectors)
     if dual.spare is not None:
         trusted |= dual.spare
-    return repaired(found, trusted, lambda index: _by_svd(dual.take(index, 1), k, m, vectors))
+    return repaired(found, trusted, lambda index: _by_svd(dual.take(index, 1), k, m, vectors, discrete))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))
-def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Components:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4, 5))
+def components(dual: Dual, k: int, m: int, vectors: bool, discrete: bool, light: bool) -> Components:
     """The leading k ≥ m components of the dual, where the first m rows are the spikes.
 
+    `discrete` is for rows that may be exactly orthogonal or dependent.
     `light` is for when the time to compile matters more than the time to solve.
     """
     p, n, count = len(dual.rows), dual.n, dual.rows.shape[-1]
@@ -60,7 +61,9 @@ def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Compon
         chex.assert_shape(dual.gram, (count, n, n))
     else:
         chex.assert_shape([dual.rows, dual.factor], [(p, p, count), (n, p + 1, count)])
-    fast, sure = (functools.partial(solve, k=k, m=m, vectors=vectors) for solve in (_banded_or_svd, _by_svd))
+    fast, sure = (
+        functools.partial(solve, k=k, m=m, vectors=vectors, discrete=discrete) for solve in (_banded_or_svd, _by_svd)
+    )
     if p > n:
         return sure(dual)
     group = max(2**15 // n, 512)
@@ -71,14 +74,14 @@ def components(dual: Dual, k: int, m: int, vectors: bool, light: bool) -> Compon
 
 
 @components.defjvp
-def _components_jvp(k: int, m: int, vectors: bool, light: bool, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors, smooth_root), primals, tangents)
+def _components_jvp(k: int, m: int, vectors: bool, discrete: bool, light: bool, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors, discrete, smooth_root), primals, tangents)
 
 
-def spherical_components(rows: Array, level: Array, k: int) -> Components:
+def spherical_components(rows: Array, level: Array, k: int, discrete: bool) -> Components:
     """The components when T = level·I, in closed form (Theorem 2). `rows` holds the spikes alone."""
     m, corner = len(rows), reduction.triangle(rows)
-    turn, sizes, _ = svd(corner, m > 2)
+    turn, sizes, _ = svd(corner, discrete and m > 2)
     sizes = jnp.where(_null(rows, turn, sizes), 0, sizes)
     values = sizes**2 + level
     sines = jnp.where(sizes == 0, 1, divide(root(level), root(values)))

@@ -44,6 +44,7 @@ class ScoreLaw(abc.ABC):
 
     words: ClassVar[int] = 2
     one_bit: ClassVar[bool] = False
+    discrete: ClassVar[bool] = False  # whether values may repeat, so that rows can be exactly orthogonal or dependent
 
     @property
     @abc.abstractmethod
@@ -90,6 +91,7 @@ class Rademacher(ScoreLaw):
 
     kurtosis: ClassVar[float] = 1.0
     one_bit: ClassVar[bool] = True
+    discrete: ClassVar[bool] = True
 
     def transform(self, *words: Array) -> Pair:
         first, second = (variates.signed(jnp.ones_like(word, F32), word) for word in words)
@@ -168,6 +170,7 @@ class ChiSquare(ScoreLaw):
     """Skewed scores (χ²_df − df)/√(2 df), for df ≥ 0.1."""
 
     df: float
+    discrete: ClassVar[bool] = True  # at a small df, many round to the least value
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "df", real("df", self.df, 0.1, _MAX_DF))
@@ -237,6 +240,7 @@ class Custom(ScoreLaw):
 
     fn: Callable[[Array], Any] = dataclasses.field(compare=False, repr=False)
     digest: str = dataclasses.field(init=False)  # laws that compute the same are equal
+    discrete: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
