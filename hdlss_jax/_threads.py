@@ -1,8 +1,9 @@
 """The CPU's cores, and NumPy work shared among them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,12 @@ import numpy as np
 def cores() -> int:
     """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(task: Callable[[Any], None], items: Iterable[Any]) -> None:
+    """Run a task on each item, sharing the cores."""
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:  # more would only wait for the interpreter
+        list(pool.map(task, items))
 
 
 def in_parts(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int) -> np.ndarray:
@@ -22,6 +29,5 @@ def in_parts(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: 
     def fill(at: int) -> None:
         out[at : at + size] = function(x[at : at + size])
 
-    with ThreadPoolExecutor(min(cores(), 8)) as pool:  # more would only wait for the interpreter
-        list(pool.map(fill, range(0, len(x), size)))
+    side_by_side(fill, range(0, len(x), size))
     return out

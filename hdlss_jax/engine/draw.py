@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, check_room, flag, integer
+from hdlss_jax._threads import side_by_side
 from hdlss_jax.engine.devices import compiled
 from hdlss_jax.engine.replicate import key, whole_numbers
 from hdlss_jax.engine.simulate import check_seed
@@ -32,10 +33,19 @@ def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray, roots: np.ndarray) -
     length = segment_length(rows)
     run = compiled(_segment, (law, n, length), jax.default_backend())
     batch = power_of_two(2**17 / (n * length))
-    for at, first in itertools.product(range(0, count, batch), range(0, rows, SEGMENT)):
+    device = jax.default_device.value  # the caller's choice, which other threads do not see
+
+    def write(corner: tuple[int, int]) -> None:
+        at, first = corner
         part = out[at : at + batch, :, first : first + SEGMENT]
-        z = np.asarray(run(np.resize(keys[at : at + batch], (batch, 2)), first // SEGMENT))
+        with double_precision(), jax.default_device(device):
+            z = np.asarray(run(np.resize(keys[at : at + batch], (batch, 2)), first // SEGMENT))
         np.multiply(z[: len(part), :, : rows - first], roots[first : first + SEGMENT], out=part)
+
+    corners = itertools.product(range(0, count, batch), range(0, rows, SEGMENT))
+    for corner in itertools.islice(corners, 1):  # alone, so that one thread compiles
+        write(corner)
+    side_by_side(write, corners)
 
 
 def draw(
@@ -57,8 +67,7 @@ def draw(
     x = np.empty((*shape, n, size))
     keys = np.asarray(jax.random.key_data(key(check_seed(seed), replicate))).reshape(-1, 2)
     roots = np.broadcast_to(1.0, size) if flag("standardized", standardized) else np.sqrt(model.eigenvalues(size, size))
-    with double_precision():
-        _fill(x.reshape(-1, n, size), model.scores, keys, roots)
-        if model.spike_law != model.scores:
-            _fill(x.reshape(-1, n, size)[:, :, : model.m], model.spike_law, keys, roots[: model.m])
+    _fill(x.reshape(-1, n, size), model.scores, keys, roots)
+    if model.spike_law != model.scores:
+        _fill(x.reshape(-1, n, size)[:, :, : model.m], model.spike_law, keys, roots[: model.m])
     return x

@@ -52,7 +52,7 @@ def _lapack(rows: Array) -> Factors:
 
 def weight(rows: Array, left: Array) -> Array:
     """The size (r, R) of the rows that each left vector combines. Its value is rounded as a number of that size."""
-    return total(jnp.abs(left) * norm(rows, 1), 1)
+    return once(total(jnp.abs(left) * once(norm(rows, 1)), 1))
 
 
 def _sound(rows: Array, left: Array, values: Array, right: Array) -> Array:
@@ -78,7 +78,7 @@ def svd(rows: Array, checked: bool = False) -> Factors:
     else:
         left, values, right = _lapack(rows)
         # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
-        small = norm(rows, 1) < values[:, None] / 2
+        small = once(norm(rows, 1)) < values[:, None] / 2
         left = jnp.where(small, divide(jnp.einsum("pnr,knr->kpr", rows, right), values[:, None]), left)
     if not checked:
         return left, values, right
