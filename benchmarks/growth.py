@@ -87,7 +87,7 @@ def cases() -> Iterator[tuple[str, Any]]:
             yield case(label, setting, "n", (n, 10 * n), 10**power)
     for d in (33, 660, 6600, 66_000, 660_000):
         yield case("stream n=33", {"model": POWER, "n": 33}, "d", (d, 10 * d), 10)
-    for d in (32, 33, 49, 50, 128, 256, 512, 4096, 65_537):
+    for d in (32, 33, 49, 50, 64, 128, 256, 512, 4096, 65_537):
         yield case("stream n=33", {"model": POWER, "n": 33}, "d", (d, d + 1), 1 + 1 / d)
     yield case("exact n=33", {"model": M(), "n": 33}, "d", (1e17, 1e18), 1)
     yield case("binned n=33", {"model": POWER, "n": 33, "method": "binned"}, "d", (1e17, 1e18), 18 / 17)

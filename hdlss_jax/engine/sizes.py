@@ -29,7 +29,7 @@ def _width(n: int, rows: int, wide: bool) -> int:
 
 def segment_length(stop: int) -> int:
     """How many of a segment's rows are made when those up to `stop` are wanted. Few lengths mean few kernels."""
-    return next((size for size in (32, 128, 256, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
+    return next((size for size in (32, 64, 128, 256, CHUNK, 8 * CHUNK) if stop <= size), SEGMENT)
 
 
 def choose_tiling(n: int, stop: int, batch: int, wide: bool) -> Tiling:
