@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from hdlss_jax.kernels.arrays import EPS, divide, norm, total
 from hdlss_jax.kernels.barrier import once
+from hdlss_jax.kernels.dual import from_basis
 from hdlss_jax.kernels.reduction import ROUNDING, identity, reflect_rows, reflector
 
 _TINY = 1e-300
@@ -21,7 +22,7 @@ def jacobi(rows: Array, skew: float = 1e-16) -> Factors:
 
     That sweep squares the skew, unless the values are close together.
     """
-    count, length, replicates = rows.shape
+    count, length, _ = rows.shape
     pairs = math.comb(count, 2)
 
     def dot(x: Array, y: Array) -> Array:
@@ -43,7 +44,7 @@ def jacobi(rows: Array, skew: float = 1e-16) -> Factors:
         i, j = jnp.where(j + 1 < count, jnp.stack([i, j + 1]), (i + 1) % (count - 1) + jnp.arange(2, dtype=i.dtype))
         return turn + 1, jnp.where(skewed, 0, quiet + 1), i, j, work
 
-    work = jnp.concatenate([rows, jnp.broadcast_to(jnp.eye(count)[:, :, None], (count, count, replicates))], 1)
+    work = jnp.concatenate([rows, identity(rows.swapaxes(0, 1))], 1)
     if pairs:
         start = jnp.int64(0), jnp.int64(0), jnp.uint32(0), jnp.uint32(1), work
         work = lax.while_loop(lambda state: (state[0] < _SWEEPS * pairs) & (state[1] < pairs), rotate, start)[-1]
@@ -76,4 +77,4 @@ def pivoted_jacobi(rows: Array) -> Factors:
     """The SVD of at least n rows that may be exactly orthogonal or dependent, after Drmač and Veselić."""
     turned, basis = _echelon(rows)
     right, values, left = jacobi(turned.swapaxes(0, 1), len(rows) * (2 * EPS) ** 2)
-    return left, values, jnp.einsum("ijr,kjr->kir", basis, right)
+    return left, values, from_basis(right.swapaxes(0, 1), basis)

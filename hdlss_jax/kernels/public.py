@@ -83,7 +83,7 @@ def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> dict[str
     size = lax.stop_gradient(jnp.abs(tail).max((1, 2)))
     unit = jnp.where(size > 0, size, 1)
     parts = Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
-    found = components(parts.centred() if center else parts, max(k, m), m, False, True, False)
+    found = components(parts.centred() if center else parts, max(k, m), m, vectors=False, discrete=True, light=False)
     fields = measure(found._replace(values=found.values * unit), n, k)
     return {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
 
