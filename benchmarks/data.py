@@ -20,9 +20,9 @@ from harness import machine
 from threadpoolctl import threadpool_limits
 
 import hdlss_jax as hd
+from hdlss_jax.data.pca import gram_matrix
 from hdlss_jax.inference import halves
 from hdlss_jax.inference.counting import count_spikes
-from hdlss_jax.inference.pca import gram_matrix
 
 D = 1000
 RANKS = np.arange(1.0, D + 1)

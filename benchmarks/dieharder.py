@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import hdlss_jax as hd
-from hdlss_jax.kernels import bits, rows
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.random import bits, rows
 
 # Those that dieharder rates as good, less the ones that each take many minutes.
 TESTS = [0, 1, 3, 4, 8, 9, 10, 11, 12, 13, 15, 16, 100, 101, 202, 203, 204, 205, 206, 209]

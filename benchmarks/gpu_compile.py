@@ -24,12 +24,12 @@ import numpy as np
 import nvidia
 from jax.experimental import topologies
 
-from hdlss_jax.kernels.bits import SEGMENT, STEPS
-from hdlss_jax.kernels.gpu.fused import Blocking
-from hdlss_jax.kernels.gpu.mosaic import tile_sums
-from hdlss_jax.kernels.gpu.packing import GROUP, Packing
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.gram.gpu.fused import Blocking
+from hdlss_jax.gram.gpu.mosaic import tile_sums
+from hdlss_jax.gram.gpu.packing import GROUP, Packing
 from hdlss_jax.model import scores
+from hdlss_jax.random.bits import SEGMENT, STEPS
 
 TARGET = 25  # instructions a Gaussian entry
 SIZES = (8, 16, 32, 64, 128)

@@ -12,18 +12,18 @@ from typing import Any
 import gpu_peers
 import numpy as np
 
+from hdlss_jax.backend.devices import find_devices
 from hdlss_jax.bench import stages
 from hdlss_jax.bench.suite import describe
 from hdlss_jax.bench.timing import Timing, Work, kernel_work, time_together
 from hdlss_jax.engine import selection, sizes
-from hdlss_jax.engine.devices import find_devices
 from hdlss_jax.engine.streams import Kernel, sum_rows
 from hdlss_jax.engine.trial import MAX_BIAS, MAX_ERROR
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.gpu.fused import Blocking
-from hdlss_jax.kernels.stream import Tiling
+from hdlss_jax.gram.gpu.fused import Blocking
+from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.shapes import Constant
+from hdlss_jax.random.bits import SEGMENT
 
 Rows = Iterator[dict[str, Any]]
 

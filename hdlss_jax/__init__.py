@@ -8,6 +8,9 @@ from hdlss_jax._version import __version__
 
 if TYPE_CHECKING:
     from hdlss_jax import estimators, kernels, limits, plots
+    from hdlss_jax.analysis.slopes import rates
+    from hdlss_jax.analysis.summary import summarize
+    from hdlss_jax.analysis.tables import export
     from hdlss_jax.engine import geometry, statistics
     from hdlss_jax.engine.draw import draw
     from hdlss_jax.engine.fields import Replicate, Statistic
@@ -17,7 +20,8 @@ if TYPE_CHECKING:
     from hdlss_jax.inference import dual_pca, fit, plan, read_matrix
     from hdlss_jax.model import scores, tails
     from hdlss_jax.model.spiked import SpikedModel
-    from hdlss_jax.studies import export, open_study, rates, study, summarize
+    from hdlss_jax.studies.run import study
+    from hdlss_jax.studies.storage import open_study
 
 # Names load on first use, so that `hdlss --help` and a bare import wait for nothing.
 _MODULES = (
@@ -31,6 +35,9 @@ _MODULES = (
     "plots",
 )
 _MEMBERS = {
+    "analysis.slopes": ("rates",),
+    "analysis.summary": ("summarize",),
+    "analysis.tables": ("export",),
     "engine.draw": ("draw",),
     "engine.fields": ("Replicate", "Statistic"),
     "engine.replicate": ("key", "replicate"),
@@ -38,7 +45,8 @@ _MEMBERS = {
     "engine.simulate": ("simulate",),
     "inference": ("dual_pca", "fit", "plan", "read_matrix"),
     "model.spiked": ("SpikedModel",),
-    "studies": ("export", "open_study", "rates", "study", "summarize"),
+    "studies.run": ("study",),
+    "studies.storage": ("open_study",),
 }
 
 __all__ = [

@@ -12,7 +12,7 @@ X = np.random.default_rng(0).standard_normal((12, 13_001)) * np.append([300, 100
 
 @pytest.fixture(autouse=True)
 def several_blocks_and_a_ragged_one(monkeypatch):
-    monkeypatch.setattr("hdlss_jax.inference.pca._BLOCK_CELLS", 2**15)
+    monkeypatch.setattr("hdlss_jax.data.pca._BLOCK_CELLS", 2**15)
 
 
 def assert_matches_svd(found, x, center=True, tolerance=1e-9):
@@ -42,7 +42,7 @@ def test_takes_other_containers(wrap):
 def test_a_few_components_of_many_samples(monkeypatch):
     x = X.reshape(-1)[:2400].reshape(40, 60)
     whole = hd.dual_pca(x, loadings=True)
-    monkeypatch.setattr("hdlss_jax.inference.pca._LARGE", 40)
+    monkeypatch.setattr("hdlss_jax.data.pca._LARGE", 40)
     found = hd.dual_pca(x, components=3, loadings=True)
     np.testing.assert_allclose(found.scores, whole.scores[:, :3], atol=1e-8)
     np.testing.assert_allclose(found.loadings, whole.loadings[:3], atol=1e-10)
@@ -74,7 +74,7 @@ def test_null_components_are_dropped():
 
 @pytest.mark.parametrize("mode", ["r", "r+", "c"])
 def test_a_mapped_file_is_streamed_and_keeps_its_edits(tmp_path, mode, monkeypatch):
-    monkeypatch.setattr("hdlss_jax.inference.pca._MAPPED_CELLS", 1)
+    monkeypatch.setattr("hdlss_jax.data.pca._MAPPED_CELLS", 1)
     x = np.tile(X, 10).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
     mapped = np.load(tmp_path / "x.npy", mmap_mode=mode)

@@ -11,10 +11,11 @@ from oracles import FIELDS, assert_accurate, brute_force, high_precision
 from scipy import stats
 
 import hdlss_jax as hd
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.kernels import bits, wishart
-from hdlss_jax.kernels.chi_square import chi_square
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.gram import wishart
+from hdlss_jax.random import bits
+from hdlss_jax.random.chi_square import chi_square
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
 
@@ -132,7 +133,7 @@ def test_binned_trace_has_the_right_mean_and_variance_at_huge_d():
     ("n", "m", "k"), [(10, 1, 10), (40, 1, 40), (10, 3, 10), (40, 3, 40), (40, 3, 5)], ids=lambda x: str(x)
 )
 def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k):
-    from hdlss_jax.kernels.rows import pick_rows
+    from hdlss_jax.random.rows import pick_rows
 
     def draws(keys, df):
         return pick_rows(S.Gaussian(), keys, n, np.arange(m))[..., 0], wishart.band_factor(keys, n, m, df, n)[..., 0]

@@ -5,8 +5,8 @@ import weakref
 import numpy as np
 import pytest
 
-from hdlss_jax.kernels import executables
-from hdlss_jax.kernels.barrier import once
+from hdlss_jax.backend import executables
+from hdlss_jax.backend.barrier import once
 
 
 def scale(factor, x):

@@ -8,10 +8,10 @@ from scipy import stats
 
 import hdlss_jax as hd
 from hdlss_jax.cli.main import run
+from hdlss_jax.data.pca import gram_matrix
 from hdlss_jax.inference import halves
 from hdlss_jax.inference.counting import count_spikes
 from hdlss_jax.inference.noise import gaussian_duals
-from hdlss_jax.inference.pca import gram_matrix
 from hdlss_jax.plots.fit import fit_report
 
 D = 600

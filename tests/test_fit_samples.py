@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import hdlss_jax as hd
+from hdlss_jax.data.pca import gram_matrix
 from hdlss_jax.inference import halves
 from hdlss_jax.inference.dependence import check_independent, check_pairs
 from hdlss_jax.inference.noise import best_split
-from hdlss_jax.inference.pca import gram_matrix
 from hdlss_jax.inference.sizes import most_spikes
 
 RNG = np.random.default_rng(0)

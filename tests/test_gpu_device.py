@@ -10,9 +10,9 @@ import hdlss_jax as hd
 from hdlss_jax.engine import selection
 from hdlss_jax.engine.streams import Kernel, sum_rows
 from hdlss_jax.engine.trial import run_trial
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.stream import Tiling
+from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.shapes import Power
+from hdlss_jax.random.bits import SEGMENT
 
 S = hd.scores
 REHEARSAL = "HDLSS_GPU_REHEARSAL" in os.environ

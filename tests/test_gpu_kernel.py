@@ -10,16 +10,16 @@ import pytest
 from jax import lax
 
 import hdlss_jax as hd
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine.selection import OLDEST_JAX
 from hdlss_jax.engine.trial import MAX_BIAS
-from hdlss_jax.kernels import bits, variates
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.gpu.fused import Blocking, fused_gram
-from hdlss_jax.kernels.gpu.packing import SIZES, STRIP, Packing, lower_pairs
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.rows import pick_rows
-from hdlss_jax.kernels.stream import Tiling
+from hdlss_jax.gram.gpu.fused import Blocking, fused_gram
+from hdlss_jax.gram.gpu.packing import SIZES, STRIP, Packing, lower_pairs
+from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.shapes import Power
+from hdlss_jax.random import bits, variates
+from hdlss_jax.random.bits import SEGMENT
+from hdlss_jax.random.rows import pick_rows
 
 S = hd.scores
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < OLDEST_JAX, reason="Mosaic GPU needs a newer JAX")

@@ -10,11 +10,11 @@ from test_gpu_kernel import needs_mosaic
 from test_gpu_selection import card
 
 import hdlss_jax as hd
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine import driver, selection, sizes
 from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import kernel_for, sum_rows
-from hdlss_jax.kernels.precision import double_precision
 
 S, T = hd.scores, hd.tails
 WHICH = np.zeros(3, np.uint64)

@@ -10,14 +10,14 @@ import pytest
 from test_gpu_kernel import needs_mosaic
 
 import hdlss_jax as hd
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine import selection, sizes, trial
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import Kernel, kernel_for, sum_rows
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.gpu.fused import Blocking
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.stream import Tiling, stream_gram
+from hdlss_jax.gram.gpu.fused import Blocking
+from hdlss_jax.gram.stream import Tiling, stream_gram
 from hdlss_jax.model.shapes import Power
+from hdlss_jax.random.bits import SEGMENT
 
 S = hd.scores
 MODEL = hd.SpikedModel(tail=hd.tails.PowerLaw(0.3), scores=S.Uniform())

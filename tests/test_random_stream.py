@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.kernels import bits, rows, variates
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.random import bits, rows, variates
 
 S = hd.scores
 LAWS = {

@@ -7,7 +7,7 @@ import pytest
 from oracles import FIELDS, brute_force
 
 import hdlss_jax as hd
-from hdlss_jax.kernels.barrier import once
+from hdlss_jax.backend.barrier import once
 
 SHAPE = {"n": 4, "d": 600}
 THETA = np.array([2.0, 0.5, 1.25], np.float32)

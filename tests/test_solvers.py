@@ -7,8 +7,8 @@ import pytest
 from oracles import FIELDS, assert_accurate, assert_matches_brute_force, high_precision, pick
 
 import hdlss_jax as hd
-from hdlss_jax.kernels import chase, svd
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.linalg import chase, svd
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
 

@@ -10,11 +10,11 @@ from oracles import FIELDS
 from scipy import stats
 
 import hdlss_jax as hd
+from hdlss_jax.analysis.summary import kolmogorov_terms
 from hdlss_jax.cli.main import run
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import shared_spans
 from hdlss_jax.plots.studies import convergence, phase_diagram
-from hdlss_jax.studies.summary import kolmogorov_terms
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
 

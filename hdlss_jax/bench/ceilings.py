@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax.bench.timing import kernel_work, time_together
-from hdlss_jax.kernels import bits
+from hdlss_jax.random import bits
 
 _WORDS = 32  # for each pass over the generator's state, so that memory is not what is measured
 _PASSES = 64

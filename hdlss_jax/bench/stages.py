@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.backend.devices import compiled, default_threads
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.bench.timing import Work, kernel_work
 from hdlss_jax.engine import sizes
-from hdlss_jax.engine.devices import compiled, default_threads
 from hdlss_jax.engine.pipeline import Noise, compute_fields, parameters
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan, make_plan
 from hdlss_jax.engine.replicate import key
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import simulate
 from hdlss_jax.engine.streams import kernel_for
-from hdlss_jax.kernels import rows
-from hdlss_jax.kernels.bits import CHUNK, SEGMENT, STEPS, U32
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.stream import outer
+from hdlss_jax.gram.stream import outer
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.random import rows
+from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32
 
 MODEL = SpikedModel()
 _SEED = 0

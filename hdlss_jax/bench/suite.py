@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hdlss_jax._checks import MAX_N, InputError, choice, flag, integer
+from hdlss_jax.backend.devices import default_threads, find_devices
 from hdlss_jax.bench import stages
 from hdlss_jax.bench.ceilings import best_rate, measure_ceilings
 from hdlss_jax.bench.records import FORMAT
 from hdlss_jax.bench.timing import Timing, time_together
-from hdlss_jax.engine.devices import default_threads, find_devices
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.selection import KERNELS
 from hdlss_jax.engine.simulate import versions

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hdlss_jax.engine.devices import compiled, default_threads
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.devices import compiled, default_threads
+from hdlss_jax.backend.precision import double_precision
 
 
 class Work(NamedTuple):

@@ -52,7 +52,7 @@ def _statistics(text: str | None) -> dict[str, Any]:
 
 def _check_outputs(out: Path | None, plot: Path | None, **tables: Path | None) -> None:
     """Refuse now what would otherwise fail after the run."""
-    from hdlss_jax.studies.tables import check_table_path
+    from hdlss_jax.analysis.tables import check_table_path
 
     o.check_picture("--plot", plot)
     given = {name: path.resolve() for name, path in ({"out": out, "plot": plot} | tables).items() if path}
@@ -125,10 +125,10 @@ def study(
     _check_outputs(out, plot, table=table, rates=rates)
     import numpy as np
 
-    from hdlss_jax import studies
+    import hdlss_jax as hd
+    from hdlss_jax.analysis.tables import text_rows
     from hdlss_jax.engine.hosts import join_cluster
     from hdlss_jax.model.spiked import SpikedModel
-    from hdlss_jax.studies.tables import text_rows
 
     if distributed:
         join_cluster()
@@ -137,13 +137,13 @@ def study(
         grid[name] = _one_or_many([o.law(name.replace("_", "-"), text) for text in texts or ()])
     options: dict[str, Any] = sizes | {"method": method, "center": center, "device": device, "kernel": kernel}
     options["distributed"] = distributed
-    ds = studies.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **options)
+    ds = hd.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **options)
     if ds is None:
         return
-    summary, slopes = studies.summarize(ds), studies.rates(ds) if "d" in ds.dims else None
+    summary, slopes = hd.summarize(ds), hd.rates(ds) if "d" in ds.dims else None
     for frame, path in ((summary, table), (slopes, rates)):
         if path:
-            studies.export(frame, path)
+            hd.export(frame, path)
     if plot:
         _draw(ds, plot)
     if json:

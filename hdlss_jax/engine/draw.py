@@ -9,16 +9,16 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import MAX_N, MAX_STREAMED_D, check_room, flag, integer
-from hdlss_jax._threads import side_by_side
-from hdlss_jax.engine.devices import compiled
+from hdlss_jax.backend.devices import compiled
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.threads import side_by_side
 from hdlss_jax.engine.replicate import key, whole_numbers
 from hdlss_jax.engine.simulate import check_seed
 from hdlss_jax.engine.sizes import power_of_two, segment_length
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.rows import observation_scales, segment_rows
 from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel, check_model
+from hdlss_jax.random.bits import SEGMENT
+from hdlss_jax.random.rows import observation_scales, segment_rows
 
 
 def _segment(static: tuple[ScoreLaw, int, int], keys: Array, segment: Array) -> Array:

@@ -14,17 +14,17 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import choice, integer
-from hdlss_jax.engine.blas import single_blas_thread
-from hdlss_jax.engine.devices import compiled, default_threads, find_devices
+from hdlss_jax.backend.barrier import once
+from hdlss_jax.backend.blas import single_blas_thread
+from hdlss_jax.backend.devices import compiled, default_threads, find_devices
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
 from hdlss_jax.engine.streams import Kernel, running_sums
-from hdlss_jax.kernels import bits
-from hdlss_jax.kernels.barrier import once
-from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
+from hdlss_jax.random import bits
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

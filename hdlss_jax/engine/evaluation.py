@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import InputError, brief
+from hdlss_jax.backend.fingerprint import fingerprint
 from hdlss_jax.engine.fields import Sample, Statistic
-from hdlss_jax.kernels.fingerprint import fingerprint
 
 
 @dataclasses.dataclass(frozen=True)

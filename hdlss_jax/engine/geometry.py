@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import InputError, brief
-from hdlss_jax._threads import in_parts
+from hdlss_jax.backend.blas import single_blas_thread
+from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.engine import simulate as engine
-from hdlss_jax.engine.blas import single_blas_thread
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.geometry import surviving
 from hdlss_jax.limits.theorems import eigenvalue_power

@@ -9,8 +9,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from hdlss_jax._checks import InputError
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine.driver import Batch, Driver
-from hdlss_jax.kernels.precision import double_precision
 
 
 def join_cluster() -> None:

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hdlss_jax.backend.arrays import each
 from hdlss_jax.engine.evaluation import evaluate
 from hdlss_jax.engine.fields import FIELDS, Sample
 from hdlss_jax.engine.plan import Constants, Layout
-from hdlss_jax.kernels import dual, reduction
-from hdlss_jax.kernels.angles import measure
-from hdlss_jax.kernels.arrays import each
-from hdlss_jax.kernels.components import components, spherical_components
-from hdlss_jax.kernels.dual import Components, Dual
-from hdlss_jax.kernels.rows import Law, observation_scales, pick_rows
-from hdlss_jax.kernels.wishart import band_factor, wishart_sum
+from hdlss_jax.gram.wishart import band_factor, wishart_sum
+from hdlss_jax.linalg import dual, reduction
+from hdlss_jax.linalg.angles import measure
+from hdlss_jax.linalg.components import components, spherical_components
+from hdlss_jax.linalg.dual import Components, Dual
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.random.rows import Law, observation_scales, pick_rows
 
 TRUTH = "truth"
 STATISTICS = "statistics"

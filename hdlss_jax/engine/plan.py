@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, brief, choice, integer, real
-from hdlss_jax.engine.binning import Block, bin_rows
 from hdlss_jax.engine.evaluation import Named, Statistics
 from hdlss_jax.engine.fields import FIELDS, KEEP, Statistic
-from hdlss_jax.kernels.bits import CHUNK
+from hdlss_jax.gram.binning import Block, bin_rows
 from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape, Spectrum
 from hdlss_jax.model.spiked import SpikedModel, check_model, is_traced
+from hdlss_jax.random.bits import CHUNK
 
 METHODS = ("auto", "stream", "exact", "binned")
 TOLERANCE = 1e-5

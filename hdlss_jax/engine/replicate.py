@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array, lax
 
 from hdlss_jax._checks import InputError, brief, integer
+from hdlss_jax.backend.precision import double_precision, sealed
 from hdlss_jax.engine.fields import Fields, Replicate, Statistic
 from hdlss_jax.engine.pipeline import TRUTH, Noise, Parameters, compute_fields, draw_noise, parameters
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan
 from hdlss_jax.engine.streams import kernel_for, sum_rows
-from hdlss_jax.kernels import bits
-from hdlss_jax.kernels.precision import double_precision, sealed
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.random import bits
 
 
 def _words(name: str, value: Any) -> tuple[Any, Any]:

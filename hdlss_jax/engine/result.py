@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hdlss_jax.engine import errors
 from hdlss_jax.engine.fields import FIELDS, Fields, entry_name, leading_entries
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.montecarlo import errors
 
 if TYPE_CHECKING:
     import pandas as pd

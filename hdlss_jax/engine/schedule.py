@@ -10,7 +10,7 @@ from hdlss_jax._checks import integer
 from hdlss_jax.engine import sizes
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.streams import kernel_for, shared_spans
-from hdlss_jax.kernels.bits import CHUNK, SEGMENT
+from hdlss_jax.random.bits import CHUNK, SEGMENT
 
 _TASKS_A_BLOCK = 40  # for each thread, so that a block takes a few seconds at most
 

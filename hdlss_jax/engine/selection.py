@@ -12,8 +12,8 @@ from hdlss_jax._checks import InputError
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan
 from hdlss_jax.engine.streams import Kernel, sum_rows
 from hdlss_jax.engine.trial import Trial, run_trial
-from hdlss_jax.kernels.gpu.fused import Blocking, fused_gram
-from hdlss_jax.kernels.gpu.packing import SIZES
+from hdlss_jax.gram.gpu.fused import Blocking, fused_gram
+from hdlss_jax.gram.gpu.packing import SIZES
 from hdlss_jax.model import scores
 from hdlss_jax.model.shapes import Constant, Power, Shape
 

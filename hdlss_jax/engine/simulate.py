@@ -18,8 +18,8 @@ from hdlss_jax.engine.pipeline import STATISTICS, TRUTH, parameters
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan, obstacle
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.result import Result
-from hdlss_jax.kernels.bits import STREAM_VERSION
 from hdlss_jax.model.spiked import SpikedModel, is_traced
+from hdlss_jax.random.bits import STREAM_VERSION
 
 
 def versions() -> dict[str, str]:

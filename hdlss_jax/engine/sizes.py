@@ -6,10 +6,10 @@ Up to n = 360 none of these sizes depends on the number of replicates, so a new 
 from typing import Any
 
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Layout, Plan
-from hdlss_jax.kernels.bits import CHUNK, SEGMENT
-from hdlss_jax.kernels.forms import CHASED
-from hdlss_jax.kernels.qr_solver import LOCKSTEP, repays
-from hdlss_jax.kernels.stream import Tiling
+from hdlss_jax.gram.stream import Tiling
+from hdlss_jax.linalg.forms import CHASED
+from hdlss_jax.linalg.qr_solver import LOCKSTEP, repays
+from hdlss_jax.random.bits import CHUNK, SEGMENT
 
 _SEGMENTS = (1, 4, 32, 256)  # side by side on a GPU
 _PROMPT = 360  # past this order, a whole batch of the QR solver is too long a wait for a few replicates

@@ -12,8 +12,8 @@ from jax import Array
 
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, real
+from hdlss_jax.backend.arrays import divide, norm, root
 from hdlss_jax.engine.fields import Sample, Statistic
-from hdlss_jax.kernels.arrays import divide, norm, root
 
 __all__ = ["cross_data_matrix", "noise_reduction", "pca", "remark_one"]
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan
 from hdlss_jax.engine.sizes import choose_tiling
-from hdlss_jax.kernels.stream import Tiling, stream_gram
+from hdlss_jax.gram.stream import Tiling, stream_gram
 from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape
 

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from hdlss_jax.engine.devices import compiled
+from hdlss_jax.backend.devices import compiled
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.engine.streams import Kernel, sum_rows
-from hdlss_jax.kernels.bits import SEGMENT
-from hdlss_jax.kernels.precision import double_precision
 from hdlss_jax.model.shapes import Shape
+from hdlss_jax.random.bits import SEGMENT
 
 MAX_BIAS = 4e-7  # 1% of the diagonal's sampling spread at d = 1e9
 MAX_ERROR = 0.01

@@ -7,11 +7,11 @@ from scipy import special
 
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, integer, real
+from hdlss_jax.data.pca import gram_matrix, principal_axes
 from hdlss_jax.inference import halves
 from hdlss_jax.inference.counting import count_spikes
 from hdlss_jax.inference.dependence import check_independent, check_pairs
 from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
-from hdlss_jax.inference.pca import gram_matrix, principal_axes
 from hdlss_jax.inference.posterior import Draws, draw_populations
 from hdlss_jax.inference.report import Fit, Remark1
 from hdlss_jax.inference.sizes import check_data, check_draws, most_spikes

@@ -8,7 +8,7 @@ import numpy as np
 
 from hdlss_jax._checks import brief
 from hdlss_jax._text import aligned
-from hdlss_jax.inference.reading import Source
+from hdlss_jax.data.reading import Source
 from hdlss_jax.inference.sizes import most_spikes
 from hdlss_jax.model.scores import MultivariateT
 from hdlss_jax.model.spiked import SpikedModel

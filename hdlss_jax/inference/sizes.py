@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import InputError, integer
-from hdlss_jax.inference.pca import as_matrix
+from hdlss_jax.data.pca import as_matrix
 
 MAX_SPIKES = 20
 

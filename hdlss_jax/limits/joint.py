@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import InputError, check_room
-from hdlss_jax._threads import in_parts
+from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.limits.arrays import as_numbers
 from hdlss_jax.limits.continuous import ANGLE, Map, Mapped, power_map
 from hdlss_jax.limits.laws import PART, ROUNDING, Described, Law, described, draw_arguments

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from hdlss_jax._checks import InputError, brief, check_room, integer, real
-from hdlss_jax._threads import in_parts
+from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.limits.arrays import as_numbers
 
 PART = 2**14  # points at once

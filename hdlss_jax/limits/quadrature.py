@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from hdlss_jax._threads import in_parts
+from hdlss_jax.backend.threads import in_parts
 
 Function = Callable[[np.ndarray], np.ndarray]
 

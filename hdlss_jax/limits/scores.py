@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from hdlss_jax._checks import check_room
-from hdlss_jax.kernels.precision import double_precision
+from hdlss_jax.backend.precision import double_precision
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.model.scores import Gaussian, ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel

@@ -16,11 +16,11 @@ import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
-from hdlss_jax.kernels import bits, variates
-from hdlss_jax.kernels.bits import U32, Lanes
-from hdlss_jax.kernels.fingerprint import fingerprint
-from hdlss_jax.kernels.precision import double_precision
-from hdlss_jax.kernels.variates import F32
+from hdlss_jax.backend.fingerprint import fingerprint
+from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.random import bits, variates
+from hdlss_jax.random.bits import U32, Lanes
+from hdlss_jax.random.variates import F32
 
 __all__ = [
     "BlockT",
@@ -50,6 +50,11 @@ class ScoreLaw(abc.ABC):
     @abc.abstractmethod
     def kurtosis(self) -> float:
         """κ = E z⁴."""
+
+    @property
+    def tail_index(self) -> float:
+        """The order from which the moments of |z| are infinite."""
+        return math.inf
 
     @abc.abstractmethod
     def transform(self, *words: Array) -> Pair:
@@ -141,6 +146,10 @@ class _T(ScoreLaw):
     @property
     def kurtosis(self) -> float:
         return 3 + 6 / (self.df - 4) if self.df > 4 else math.inf
+
+    @property
+    def tail_index(self) -> float:
+        return self.df
 
 
 @dataclasses.dataclass(frozen=True)

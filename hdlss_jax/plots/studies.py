@@ -8,10 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from hdlss_jax._checks import InputError, choice, integer
-from hdlss_jax.engine import errors
+from hdlss_jax.analysis import slopes
+from hdlss_jax.analysis.entries import Series
+from hdlss_jax.montecarlo import errors
 from hdlss_jax.plots.style import axes, line_style, plain
-from hdlss_jax.studies import slopes
-from hdlss_jax.studies.entries import Series
 from hdlss_jax.studies.grid import AXES
 
 _MEASURES = {

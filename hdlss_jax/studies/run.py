@@ -11,7 +11,6 @@ import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError, check_replicates, choice, flag, integer, real
-from hdlss_jax.engine import errors
 from hdlss_jax.engine.driver import Cell, Driver
 from hdlss_jax.engine.fields import Statistic
 from hdlss_jax.engine.hosts import Hosts
@@ -20,6 +19,7 @@ from hdlss_jax.engine.plan import TOLERANCE, check_statistics, make_plan
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.montecarlo import errors
 from hdlss_jax.studies.grid import make_grid
 from hdlss_jax.studies.schema import Schema, make_schema
 from hdlss_jax.studies.storage import TOO_LARGE, MemoryStore, check_path, file_store, stored_seed

@@ -14,9 +14,9 @@ from hdlss_jax.engine.fields import Statistic
 from hdlss_jax.engine.pipeline import STATISTICS, TRUTH
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
-from hdlss_jax.kernels.bits import STREAM_VERSION
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Explicit, PowerLaw
+from hdlss_jax.random.bits import STREAM_VERSION
 from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1

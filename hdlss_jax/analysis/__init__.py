@@ -1,0 +1,1 @@
+"""Summaries, rates and tables of a study."""

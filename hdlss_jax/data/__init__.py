@@ -1,0 +1,1 @@
+"""Reading files and dual PCA. Nothing here needs JAX."""

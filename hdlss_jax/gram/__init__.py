@@ -1,0 +1,1 @@
+"""Ways to get the tail's Gram matrix T: streamed, Wishart and binned."""

@@ -1,0 +1,1 @@
+"""The solvers of the dual, the policy that picks among them, and angles."""

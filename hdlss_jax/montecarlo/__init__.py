@@ -1,0 +1,1 @@
+"""Estimates from replicates, with their standard errors."""

@@ -1,0 +1,1 @@
+"""The random stream: bits, variates, χ² and rows of Z."""

@@ -1,0 +1,95 @@
+"""Rows of Z from the random stream: chunk by chunk, or picked out by number."""
+
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from hdlss_jax.backend.barrier import once
+from hdlss_jax.random import bits
+from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT, STEPS, U32, Key, Lanes, Use
+
+
+class Law(Protocol):
+    """What the kernels need of a score law."""
+
+    @property
+    def one_bit(self) -> bool: ...
+
+    @property
+    def scale_rows(self) -> int | None: ...
+
+    @property
+    def scales_observations(self) -> bool: ...
+
+    def step(self, lanes: Lanes, step: Array) -> tuple[tuple[Array, Array], Lanes]: ...
+
+    def scale(self, first: Array, second: Array) -> Array: ...
+
+
+def block_scales(law: Law, key: Key, observation: Array, block: Array) -> Array:
+    """The scale that an observation's rows share in the given blocks. The arguments broadcast."""
+    high, low = bits.halves(block)
+    return law.scale(*bits.hashed(key, Use.SCALES, observation, high, low))
+
+
+def observation_scales(law: Law, keys: Array, n: int) -> Array | None:
+    """r of shape (n, R), if the law scales whole observations. No other function applies it."""
+    if not law.scales_observations:
+        return None
+    return block_scales(law, bits.key_words(keys), bits.iota(n, 1), jnp.int64(0)).astype(jnp.float64)
+
+
+def _block_size(law: Law) -> int | None:
+    return None if law.scales_observations else law.scale_rows
+
+
+def pick_rows(law: Law, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
+    """The given rows of Z, as float32 of shape (len(rows), n, R)."""
+    early = isinstance(rows, np.ndarray) and rows.max() < CHUNK  # then one step serves, with no loop
+    row, key, observation = jnp.asarray(rows)[:, None, None], bits.key_words(keys), bits.iota(n, 1)
+    lanes = bits.seed_lanes(key, Use.ROWS, observation, (row % LANES).astype(U32), (row // SEGMENT).astype(U32))
+    wanted = (row // CHUNK % STEPS).astype(U32)
+
+    def advance(step: Any, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
+        (first, second), lanes = law.step(state[1], step)
+        return jnp.where(step == wanted, jnp.where(row % CHUNK < LANES, first, second), state[0]), lanes
+
+    start = jnp.zeros(lanes[0].shape, jnp.float32), lanes
+    z, _ = advance(jnp.uint32(0), start) if early else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
+    size = _block_size(law)
+    return once(z if size is None else z * block_scales(law, key, observation, row // size))
+
+
+def seed_segments(keys: Array, n: int, segments: Array, width: int = LANES) -> Lanes:
+    """The first `width` lanes of each replicate and segment, of shape (R, G, n, width)."""
+    segment = segments.astype(U32)[:, None, None]
+    return bits.seed_lanes(bits.key_words(keys, 3), Use.ROWS, bits.iota(n, 1), bits.iota(width), segment)
+
+
+def next_chunk(law: Law, keys: Array, segments: Array, lanes: Lanes, step: Array, size: int) -> tuple[Array, Lanes]:
+    """The first `size` rows of one step, as float32 of shape (R, G, n, size), and the lanes after it."""
+    pair, lanes = law.step(lanes, step)
+    z = pair[0] if size <= LANES else jnp.concatenate(pair, -1)
+    block = _block_size(law)
+    if block is None:
+        return z, lanes
+    first = segments * SEGMENT + step.astype(jnp.int64) * CHUNK
+    count = (size - 2) // block + 2
+    blocks = (first // block)[:, None, None] + jnp.arange(count if count < 8 else -(-count // 32) * 32)  # whole vectors
+    scales = block_scales(law, bits.key_words(keys, 3), bits.iota(z.shape[-2], 1), blocks)
+    index = (first[:, None] % block + jnp.arange(size)) // block
+    spread = once(jnp.take_along_axis(once(scales), index[None, :, None], -1, mode="promise_in_bounds"))
+    return z * spread, lanes
+
+
+def segment_rows(law: Law, keys: Array, n: int, segment: Array, rows: int) -> Array:
+    """The first rows of one segment of Z, as float32 of shape (R, n, rows): whole chunks, or up to half of one."""
+
+    def advance(lanes: Lanes, step: Array) -> tuple[Lanes, Array]:
+        z, lanes = next_chunk(law, keys, segment[None], lanes, step, min(rows, CHUNK))
+        return lanes, z[:, 0]
+
+    chunks = lax.scan(advance, seed_segments(keys, n, segment[None], min(rows, LANES)), bits.iota(-(-rows // CHUNK)))[1]
+    return jnp.moveaxis(chunks, 0, 2).reshape(len(keys), n, -1)
