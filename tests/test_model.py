@@ -7,6 +7,8 @@ import pytest
 from scipy import linalg
 
 import hdlss_jax as hd
+from hdlss_jax.model.growth import tail_growth
+from hdlss_jax.model.shapes import Constant, Power, Run, Spectrum, Table
 
 T = hd.tails
 
@@ -58,3 +60,64 @@ def test_an_explicit_tail_keeps_its_own_copy():
     tail = T.Explicit(values)
     values[0] = 9
     assert tail_values(tail, 5).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("m", [1, 2000])
+@pytest.mark.parametrize("beta", [0, 1e-4, 0.25, 1 / 3, 0.499, 0.5, 0.501, 0.7123456789, 0.999, 1, 1.001, 1.3, 1.9, 20])
+def test_the_growth_of_a_power_law(beta, m):
+    power, fluctuation = max(1 - beta, 0), max(0.5 - beta, 0)
+    raw = tail_growth(hd.SpikedModel((1,) * m, tau2=3, tail=T.PowerLaw(beta, False)))
+    assert (raw.power, raw.fluctuation) == pytest.approx((power, fluctuation), abs=2e-12)
+    assert raw.level == pytest.approx(3 / (1 - beta) if beta < 1 else 0, rel=1e-9)
+    assert (raw.dominated, raw.flat) == (beta > 1, beta == 0)
+    if beta <= 1:
+        scaled = tail_growth(hd.SpikedModel((1,) * m, tau2=3, tail=T.PowerLaw(beta)))
+        assert (scaled.power, scaled.level, scaled.dominated) == (1, 3, False)
+        assert scaled.fluctuation == pytest.approx(fluctuation + beta, abs=2e-12)
+
+
+@pytest.mark.parametrize("tail", [T.Flat(), T.Steps((6, 1, 0), (0.2, 0.3, 0.5)), T.Toeplitz(0.5), T.Toeplitz(0.999999)])
+def test_the_growth_of_a_bounded_tail(tail):
+    growth = tail_growth(hd.SpikedModel(tau2=0.3, tail=tail))
+    assert (growth.power, growth.fluctuation, growth.level, growth.flat) == (1, 0.5, 0.3, tail == T.Flat())
+
+
+def test_a_tail_with_one_d_or_none_has_no_exponents():
+    listed, absent = (tail_growth(hd.SpikedModel(tau2=0, tail=tail)) for tail in (T.Explicit([3, 2, 1]), T.Flat()))
+    assert np.isnan([listed.power, listed.fluctuation, absent.power, absent.fluctuation]).all()
+    assert (listed.boundary, listed.tau2, absent.boundary, absent.tau2) == pytest.approx((1, 1.5, -np.inf, 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Own(T.Tail):
+    make: object
+
+    def spectrum(self, m, d):
+        shape, scale = self.make(m, d)
+        return Spectrum(shape, (Run(m, d, scale),))
+
+
+def test_the_limit_of_a_users_tail_follows_its_eigenvalues():
+    root = Own(lambda m, d: (Power(0.5), 1.0))
+    assert hd.limits.angle(hd.SpikedModel(alpha=0.75, tail=root), 10).mean() == 0
+    # Each of these tails has Σλ = 2·d^α, so it is the paper's boundary case with τ² = 2.
+    expected = hd.limits.angle(hd.SpikedModel(tau2=2), 10).mean()
+    for alpha, tail in [(0.5, root), *((a, Own(lambda m, d, a=a: (Constant(), 2 * d ** (a - 1)))) for a in (0, -0.5))]:
+        assert hd.limits.angle(hd.SpikedModel(alpha=alpha, tail=tail), 10).mean() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda m, d: (Constant(), 1 / np.log(d)), "follows no power of d"),
+        (lambda m, d: (Constant(), 2 + np.sin(d)), "follows no power of d"),
+        (lambda m, d: (Table(np.ones(d - m), m, d), 1.0), "follows no power of d"),
+        (lambda m, d: (Constant(), d**0.5), "outgrows d"),
+        (lambda m, d: (Power(2.0), float(d)), "grow like spikes"),
+    ],
+)
+def test_a_tail_outside_the_theorems_is_refused(make, words):
+    model = hd.SpikedModel(tail=Own(make))
+    for call in (hd.limits.regime, hd.limits.norm, lambda model: hd.limits.eigenvalue(model, 5, component=2)):
+        with pytest.raises(ValueError, match=words):
+            call(model)

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from hdlss_jax._checks import InputError
+from hdlss_jax.model.growth import EXPONENT_TOLERANCE, Growth, tail_growth
 from hdlss_jax.model.spiked import SpikedModel, check_model, is_traced
-from hdlss_jax.model.tails import Explicit, PowerLaw
 
 CONSISTENT, BOUNDARY, INCONSISTENT, UNCOVERED = "consistent", "boundary", "strongly inconsistent", "not covered"
 _MEANINGS = {
@@ -26,38 +26,13 @@ def concrete(model: Any) -> SpikedModel:
     return model
 
 
-class Growth(NamedTuple):
-    """Σ_{i>m} λ_i ≈ level·d^power. The level is 0 if the sum is no power of d."""
-
-    power: float
-    level: float
-    summable: bool = False
-
-    @property
-    def tau2(self) -> float:
-        """The limit of Σ_{i>m} λ_i / d."""
-        return self.level if self.power == 1 else 0.0
-
-
-def tail_growth(model: SpikedModel) -> Growth:
-    """How the tail's sum grows. Its power is the boundary between the regimes."""
-    tail, level = model.tail, model.tau2
-    if isinstance(tail, Explicit):
-        level = float(tail.values.sum()) / (model.m + len(tail.values))
-    if level == 0:
-        return Growth(-math.inf, 0.0)
-    if isinstance(tail, PowerLaw) and not tail.normalize:
-        return Growth(1 - tail.beta, level / (1 - tail.beta)) if tail.beta < 1 else Growth(0.0, 0.0, tail.beta > 1)
-    return Growth(1.0, level)
-
-
 def spike_regime(sigma2: float, alpha: float, growth: Growth) -> str:
     """The regime of one spike."""
-    if sigma2 > 0 and growth.level and abs(alpha - growth.power) < 1e-15:  # 1 − β is rounded
+    if sigma2 > 0 and growth.level and abs(alpha - growth.boundary) < EXPONENT_TOLERANCE:
         return BOUNDARY
-    if sigma2 > 0 and alpha > growth.power:
+    if sigma2 > 0 and alpha > growth.boundary:
         return CONSISTENT
-    return UNCOVERED if growth.summable else INCONSISTENT
+    return UNCOVERED if growth.dominated else INCONSISTENT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,18 +87,21 @@ def regime(model: SpikedModel) -> Regime:
     against_c2 = _holding(
         (len(set(model.exponents)) > 1, "The exponents differ, so the theorems apply to each group of spikes in turn."),
         (0 in model.variances, "A spike has no variance."),
-        (growth.power == -math.inf, "There is no tail, so the data lie in the spike subspace."),
-        (growth.summable, "The tail's sum is bounded, so the ε-condition and Lemma 1 fail."),
+        (growth.boundary == -math.inf, "There is no tail, so the data lie in the spike subspace."),
+        (growth.dominated, "A few eigenvalues carry the tail's sum, so the ε-condition and Lemma 1 fail."),
     )
-    explicit = isinstance(model.tail, Explicit)
+    explicit = growth.one_d
     remarks = _holding(
-        (0 <= growth.power < 1, f"The tail's mean tends to 0, which moves the boundary to α = {growth.power:g}."),
+        (
+            -math.inf < growth.boundary < 1,
+            f"The tail's mean tends to 0, which moves the boundary to α = {growth.boundary:g}.",
+        ),
         (explicit, "An explicit tail has one d, and its Σλ/d stands for τ²; lemma1_error says how near the limit is."),
     )
     return Regime(
         name=spikes[0] if len(set(spikes)) == 1 else "mixed",
         spikes=spikes,
-        boundary=growth.power,
+        boundary=growth.boundary,
         tau2=growth.tau2,
         c1=not against_c1,
         c2=False if against_c2 else None if explicit else True,

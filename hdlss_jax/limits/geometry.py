@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from hdlss_jax.limits.conditions import concrete, tail_growth
+from hdlss_jax.limits.conditions import concrete
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
 from hdlss_jax.limits.laws import Law, PointMass, described, from_sample
 from hdlss_jax.limits.scores import draw_scores, sample
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.limits.theorems import eigenvalue_power
+from hdlss_jax.model.growth import tail_growth
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hdlss_jax._checks import InputError, integer
 from hdlss_jax.limits.arrays import as_numbers
-from hdlss_jax.limits.conditions import BOUNDARY, concrete, spike_regime, tail_growth
+from hdlss_jax.limits.conditions import BOUNDARY, concrete, spike_regime
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
 from hdlss_jax.limits.laws import Law, described, from_sample
 from hdlss_jax.limits.quadrature import bisect
@@ -16,9 +16,10 @@ from hdlss_jax.limits.sampling import Limit, sample_limit
 from hdlss_jax.limits.scores import sample
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.limits.theorems import subspace_angle
+from hdlss_jax.model.growth import EXPONENT_TOLERANCE, tail_growth
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
-from hdlss_jax.model.tails import Flat, PowerLaw
+from hdlss_jax.model.tails import Flat
 
 
 def _excess(model: SpikedModel, component: Any) -> tuple[int, float]:
@@ -27,7 +28,7 @@ def _excess(model: SpikedModel, component: Any) -> tuple[int, float]:
     if not (growth.level and all(model.variances)):
         raise InputError("model has no rescaled angle: it needs sigma2 > 0 and a tail whose sum grows as a power of d")
     regime = spike_regime(model.variances[i], model.exponents[i], growth)
-    return i, 0.0 if regime == BOUNDARY else model.exponents[i] - growth.power
+    return i, 0.0 if regime == BOUNDARY else model.exponents[i] - growth.boundary
 
 
 def rescale_angle(model: SpikedModel, d: float, angles: Any, *, component: int = 0) -> Any:
@@ -105,12 +106,16 @@ def rescaled_angle(
         raise InputError("model has no rescaled angle: its multivariate-t scores break condition (c1)")
     ratio, alpha = model.variances[i] / setting.growth.level, model.exponents[i]
     # Lemma 1's error falls as d^−decay. A spike above that still sets the dual's eigenvector.
-    decay = min(0.5, 1 - model.tail.beta) if isinstance(model.tail, PowerLaw) else 0.5
+    decay = 0.5 if setting.growth.one_d else setting.growth.power - setting.growth.fluctuation
     gaussian = isinstance(model.scores, Gaussian) and isinstance(model.spike_law, Gaussian)
-    if excess > 1e-15 - decay or excess > 0:
+    if excess > EXPONENT_TOLERANCE - decay or excess > 0:
         law = _through_eigenvalue(setting, i, -0.5 if excess > 0 else 1)
-    elif model.m == 1 and gaussian and isinstance(model.tail, Flat):
-        law = _against_goe(setting, ratio) if alpha >= 0.5 else Mapped(ScaledChiSquare(1, ratio), power_map(1))
+    elif model.m == 1 and gaussian and setting.growth.flat:
+        law = (
+            _against_goe(setting, ratio)
+            if excess >= -0.5 - EXPONENT_TOLERANCE
+            else Mapped(ScaledChiSquare(1, ratio), power_map(1))
+        )
     else:
         raise InputError(f"model has no rescaled angle at {alpha=:g}: that needs one Gaussian spike on a flat tail")
     return described(law, f"d^{excess / 2:g}·θ_{i + 1}" if excess > 0 else f"d^{-excess:g}·cos²θ_{i + 1}")

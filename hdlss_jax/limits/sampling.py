@@ -75,7 +75,7 @@ def _theorem2(
     """The limit when the tail's Gram matrix tends to τ²·I, from Z′Z."""
     count, m, _ = gram.shape
     shape = count, m + 1  # the last stands for all the noise
-    values, powers = np.full(shape, setting.growth.level), np.full(shape, setting.growth.power)
+    values, powers = np.full(shape, setting.growth.level), np.full(shape, setting.growth.boundary)
     loadings, sines, singular = np.zeros((*shape, m if directions else 1)), np.ones(shape), False
     for group in setting.groups:
         spikes, own = slice(group.spikes[0], group.spikes[-1] + 1), slice(group.first, group.first + len(group.spikes))

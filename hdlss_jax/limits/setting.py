@@ -6,9 +6,10 @@ import itertools
 from typing import Any, NamedTuple
 
 from hdlss_jax._checks import InputError, integer
-from hdlss_jax.limits.conditions import BOUNDARY, CONSISTENT, Growth, concrete, spike_regime, tail_growth
+from hdlss_jax.limits.conditions import BOUNDARY, CONSISTENT, concrete, spike_regime
 from hdlss_jax.limits.continuous import Positive, ScaledChiSquare, Tabulated
 from hdlss_jax.limits.two_spikes import Wishart2
+from hdlss_jax.model.growth import Growth, tail_growth
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 
@@ -100,9 +101,9 @@ class Setting:
         return next((g for g in self.groups if g.first <= component < g.first + len(g.spikes)), None)
 
     def directed_group(self, component: int) -> Group | None:
-        """The same, for a law of the component's direction, which a summable tail may leave unknown."""
+        """The same, for a law of the component's direction, which a dominated tail may leave unknown."""
         group = self.group(component)
-        if group is None and self.growth.summable:
+        if group is None and self.growth.dominated:
             raise InputError(
                 f"model has no limit law for the direction of component {component}: its tail fails the ε-condition"
             )

@@ -47,7 +47,7 @@ def eigenvalue(
     i, n = setting.component(component), setting.n
     group, power = setting.group(i), eigenvalue_power(model, i)
     law: Law
-    if (group.alpha if group else setting.growth.power) < power:
+    if (group.alpha if group else setting.growth.boundary) < power:
         law = PointMass(0)
     elif group is None and not setting.random_noise:
         law = PointMass(setting.growth.level / n)

@@ -29,6 +29,10 @@ class Tail(abc.ABC):
         """What the spectrum is multiplied by."""
         return tau2
 
+    def only_d(self, m: int) -> int | None:
+        """The one dimension in which the tail exists, or None if it has every d."""
+        return None
+
 
 def _spectrum(shape: Shape, *runs: Run, normalize: bool = False) -> Spectrum:
     """The runs that are not empty or zero, scaled to mean 1 over all the runs if `normalize`."""
@@ -154,6 +158,9 @@ class Explicit(Tail):
 
     def factor(self, tau2: Any) -> float:
         return float(self.values.max(initial=0)) or 1.0
+
+    def only_d(self, m: int) -> int:
+        return m + len(self.values)
 
     def spectrum(self, m: int, d: int) -> Spectrum:
         if len(self.values) != d - m:
