@@ -89,6 +89,6 @@ def test_sizes_that_follow_no_t_law_leave_no_bias(scales):
 def test_raw_intensities_keep_their_total_variance():
     rng = np.random.default_rng(3)
     x = rng.lognormal(0, 0.5, (60, 1)) * rng.lognormal(0, 1, 1000) * rng.lognormal(0, 0.4, (60, 1000))
-    found = hd.fit(x, 1)
+    found = hd.fit(x, 1, transform="none")
     total = found.corrected_eigenvalues.sum() + found.model.tail_sum(1000)
     assert total == pytest.approx(x.var(0, ddof=1).sum(), rel=0.12)

@@ -15,6 +15,7 @@ from hdlss_jax.inference.noise import FLOOR, Split, best_split, scale_law
 from hdlss_jax.inference.posterior import Draws, draw_populations
 from hdlss_jax.inference.report import Fit, Remark1
 from hdlss_jax.inference.sizes import check_data, check_draws, most_spikes
+from hdlss_jax.inference.transforms import choose_transformation
 from hdlss_jax.model.scores import Gaussian, MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Flat, Steps, Tail
@@ -42,12 +43,21 @@ def _remark1(values: np.ndarray, vectors: np.ndarray, trace: float, d: int, leve
     return Remark1(sigma2, tau2, estimators.spike_interval(sigma2, rank, level), np.sort(vectors[..., None] * lengths))
 
 
-def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: int = 2000, seed: int = 0) -> Fit:
+def fit(
+    X: Any,
+    spikes: int | None = None,
+    *,
+    transform: str | None = None,
+    level: float = 0.95,
+    replicates: int = 2000,
+    seed: int = 0,
+) -> Fit:
     """Fit a spiked model, and find how far each principal component is from the truth.
 
     Args:
         X: (n, d), samples in rows, as `dual_pca` takes it. The mean sample is subtracted.
         spikes: how many, up to 20; by default chosen by simulation.
+        transform: "none", "log", "log-cpm" or "scale"; by default the usual one for such data.
         level: of the intervals.
         replicates: how many populations are drawn for the means and intervals.
         seed: of the simulations. It is fixed by default, so that the same data give the same report.
@@ -61,6 +71,8 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
     (n, d), count = x.shape, check_draws(replicates)
     # A stream for each step, so that giving the number of spikes that was chosen changes nothing else.
     counting, drawing, halving = np.random.default_rng(integer("seed", seed, 0, 2**64 - 1)).spawn(3)
+    transformation = choose_transformation(x, transform)
+    x = transformation.apply(x)
     gram = gram_matrix(x)
     unit = float(gram.trace())
     if not unit > (1e-15 * float(abs(x[0].astype(float)).max())) ** 2 * x.size:
@@ -106,6 +118,7 @@ def fit(X: Any, spikes: int | None = None, *, level: float = 0.95, replicates: i
         seed=seed,
         chosen=given is None,
         source=source,
+        transformation=transformation,
         model=model,
         sigma2=sigma2,
         sigma2_intervals=interval(sizes[:, 1] * mean_square[:, None]),

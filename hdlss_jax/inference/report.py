@@ -10,6 +10,7 @@ from hdlss_jax._checks import brief
 from hdlss_jax._text import aligned
 from hdlss_jax.data.reading import Source
 from hdlss_jax.inference.sizes import most_spikes
+from hdlss_jax.inference.transforms import Transformation
 from hdlss_jax.model.scores import MultivariateT
 from hdlss_jax.model.spiked import SpikedModel
 
@@ -64,6 +65,7 @@ class Fit:
     seed: int
     chosen: bool
     source: Source | None
+    transformation: Transformation
     model: SpikedModel
     sigma2: np.ndarray
     sigma2_intervals: np.ndarray
@@ -156,6 +158,7 @@ class Fit:
     def report(self) -> str:
         """What was read and what was found, in plain words."""
         start = str(self.source or f"{self.n:,} samples of {self.d:,} variables.")
+        start += " " + self.transformation.describe()
         paragraphs = [textwrap.fill(text, 100, break_on_hyphens=False) for text in (start, self._findings())]
         if self.spikes:
             table = aligned([_COLUMNS, *map(self._row, range(self.spikes))])
@@ -172,6 +175,8 @@ class Fit:
 
         derived = {name: getattr(self, name) for name in ("spikes", "corrected_eigenvalues", "df", "verdicts")}
         found = plain(vars(self) | derived) | {"model": repr(self.model), "remark1": plain(self.remark1._asdict())}
+        del found["transformation"]
+        found["transform"] = self.transformation.name
         if self.source:
             source = {name: value for name, value in vars(self.source).items() if name != "variables"}
             found["source"] = source | {"labels": list(self.source.labels)}
