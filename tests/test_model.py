@@ -7,6 +7,7 @@ import pytest
 from scipy import linalg
 
 import hdlss_jax as hd
+from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.model.growth import tail_growth
 from hdlss_jax.model.shapes import Constant, Power, Run, Spectrum, Table
 
@@ -121,3 +122,37 @@ def test_a_tail_outside_the_theorems_is_refused(make, words):
     for call in (hd.limits.regime, hd.limits.norm, lambda model: hd.limits.eigenvalue(model, 5, component=2)):
         with pytest.raises(ValueError, match=words):
             call(model)
+
+
+def test_bins_are_those_of_splitting_the_worst_in_turn():
+    values, n, tolerance = np.random.default_rng(0).lognormal(0, 0.5, 3000), 3, 2e-3
+    scale = 8 / (2 * values @ values) ** 1.5
+
+    def error(ends):
+        first, second, third = (np.sum(values[ends[0] - 1 : ends[1] - 1] ** power) for power in (1, 2, 3))
+        return scale * (third - second**2 / first) if first**2 / second > n + 1 else 0
+
+    errors = {(1, 3001): error((1, 3001))}
+    while sum(errors.values()) > tolerance:
+        start, stop = worst = max(errors, key=errors.get)
+        middle = max(int((start * stop) ** 0.5), start + 1)
+        del errors[worst]
+        errors |= {ends: error(ends) for ends in ((start, middle), (middle, stop))}
+    sums = [values[start - 1 : stop - 1].sum() for start, stop in sorted(errors) if errors[start, stop]]
+    spectrum = hd.SpikedModel(tail=T.Explicit(values)).spectrum(3001)
+    bins = bin_rows(spectrum, n, tolerance, spectrum.total(2))
+    np.testing.assert_allclose(np.prod(bins.blocks, 1) * values.max(), sums, rtol=1e-12)
+    assert bins.error == pytest.approx(sum(errors.values()))
+
+
+@pytest.mark.parametrize("spread", [0.5, 2])
+def test_a_long_unsorted_tail_needs_few_bins(spread):
+    values = np.random.default_rng(0).lognormal(0, spread, 10**6)
+    spectrum = hd.SpikedModel(tail=T.Explicit(values)).spectrum(10**6 + 1).without(np.array([7, 500]))
+    values = np.delete(values, [6, 499]) / values.max()
+    bins = bin_rows(spectrum, 3, 1e-7, values @ values)
+    scales, dfs = np.transpose(bins.blocks)
+    first, second, third = (scales**power @ dfs + bins.streamed.total(power) for power in (1, 2, 3))
+    assert (first, second) == pytest.approx((values.sum(), values @ values), rel=1e-12)
+    assert bins.error == pytest.approx(8 * (np.sum(values**3) - third) / (2 * second) ** 1.5, rel=1e-4)
+    assert bins.error <= 1e-7 and dfs.min() > 4 and len(dfs) + bins.streamed.rows < 5000

@@ -1,10 +1,15 @@
 """Bins of tail rows, each replaced by the Wishart matrix that matches its first two moments."""
 
-import heapq
 import math
 from typing import NamedTuple
 
-from hdlss_jax.model.shapes import Run, Spectrum
+import numpy as np
+
+from hdlss_jax.model.shapes import Run, Shape, Spectrum, Table
+
+_SHORT_BIN = 512  # rows. Shorter bins are summed together, since one call for each would cost more than its sums.
+_MOST_BINS = 20_000  # Only a long list in no order needs more, and it would leave most rows to be streamed.
+_BIN = np.dtype([("start", "i8"), ("stop", "i8"), ("scale", "f8"), ("sum", "f8"), ("squares", "f8"), ("error", "f8")])
 
 
 class Block(NamedTuple):
@@ -22,36 +27,75 @@ class Bins(NamedTuple):
     error: float
 
 
-def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float) -> Bins:
-    """Split the bin with the worst third moment until the error is within `tolerance`.
+def _power_sums(shape: Shape, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """The sums of the shape's first, second and third powers over each range of rows: (3, ranges)."""
+    sums, short = np.empty((3, len(start))), stop - start < _SHORT_BIN
+    for at in np.flatnonzero(~short):
+        sums[:, at] = [shape.total(int(start[at]), int(stop[at]), power) for power in (1, 2, 3)]
+    lengths = (stop - start)[short]
+    offsets = np.cumsum(lengths) - lengths
+    values = shape.values(np.repeat(start[short] - offsets, lengths) + np.arange(lengths.sum()))
+    sums[:, short] = [np.add.reduceat(terms, offsets) for terms in (values, values * values, values * values * values)]
+    return sums
 
-    `squares` is Σλ² over the whole tail. A bin too small for a Wishart matrix is streamed.
+
+def _measured(shape: Shape, start: np.ndarray, stop: np.ndarray, scale: np.ndarray, squares: float) -> np.ndarray:
+    """A `_BIN` record for each range of rows that holds some variance."""
+    first, second, third = _power_sums(shape, start, stop) * scale ** np.arange(1, 4)[:, None]
+    with np.errstate(invalid="ignore"):  # a diagonal entry has variance 2Σλ² and third cumulant 8Σλ³
+        error = np.maximum(third - second / first * second, 0) * 8 / (2 * squares) ** 1.5
+    return np.rec.fromarrays([start, stop, scale, first, second, error], _BIN)[second > 0].view(np.ndarray)
+
+
+def _joined(bins: np.ndarray) -> tuple[Run, ...]:
+    """The bins' rows as runs, with neighbours of one scale made into one."""
+    bins = bins[np.argsort(bins["start"])]
+    opens = np.ones(len(bins), bool)
+    opens[1:] = (bins["start"][1:] != bins["stop"][:-1]) | (bins["scale"][1:] != bins["scale"][:-1])
+    first, last = bins[opens], bins[np.roll(opens, -1)]
+    return tuple(map(Run, first["start"].tolist(), last["stop"].tolist(), first["scale"].tolist()))
+
+
+def _bin_by_size(spectrum: Spectrum, n: int, tolerance: float, squares: float) -> Bins:
+    """Bins of rows that are alike in size, wherever they lie. The order of the rows does not enter the law of T."""
+    rows = np.concatenate([np.arange(run.start, run.stop) for run in spectrum.runs])
+    scales = np.repeat([run.scale for run in spectrum.runs], [run.stop - run.start for run in spectrum.runs])
+    values = scales * spectrum.shape.values(rows)
+    order = np.argsort(-values, kind="stable")
+    bins = bin_rows(Spectrum(Table(values[order], 0, 0), (Run(0, len(rows), 1.0),)), n, tolerance, squares, math.inf)
+    left = np.concatenate([order[:0], *(order[run.start : run.stop] for run in bins.streamed.runs)])
+    single_rows = _measured(spectrum.shape, rows[left], rows[left] + 1, scales[left], squares)
+    return bins._replace(streamed=Spectrum(spectrum.shape, _joined(single_rows)))
+
+
+def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float, most_bins: float = _MOST_BINS) -> Bins:
+    """Split the bins with the worst third moments until the error is within `tolerance`.
+
+    `squares` is Σλ² over the whole tail. A bin too small for a Wishart matrix is streamed. A listed tail that needs
+    over `most_bins` bins of neighbouring rows is binned by size instead.
     """
-    heap: list[tuple[float, Run, Block]] = []
-    streamed: list[Run] = []
+    start, stop, scale = (np.array([run[i] for run in spectrum.runs], _BIN[i]) for i in range(3))
+    bins, streamed = np.empty(0, _BIN), []
+    while True:
+        fresh = _measured(spectrum.shape, start, stop, scale, squares)
+        small = fresh["sum"] / (fresh["squares"] / fresh["sum"]) <= n + 1
+        streamed.append(fresh[small])
+        bins = np.concatenate([bins, fresh[~small]])
+        bins = bins[np.lexsort((-bins["start"], bins["error"]))]
+        # The halves of a bin have less error than it has. So a bin must be split if it and the better ones are
+        # over the tolerance by themselves, and splitting all of these at once ends as splitting the worst in turn does.
+        over = np.cumsum(bins["error"]) > tolerance
+        if not over.any():
+            break
+        if len(bins) > most_bins and isinstance(spectrum.shape, Table):
+            return _bin_by_size(spectrum, n, tolerance, squares)
+        bins, worst = bins[~over], bins[over]
+        ends = zip(worst["start"].tolist(), worst["stop"].tolist(), strict=True)
+        middle = [max(math.isqrt(low * high), low + 1) for low, high in ends]
+        start, stop = np.append(worst["start"], middle), np.append(middle, worst["stop"])
+        scale = np.tile(worst["scale"], 2)
 
-    def add(run: Run) -> None:
-        first, second, third = (Spectrum(spectrum.shape, (run,)).total(power) for power in (1, 2, 3))
-        if second == 0:
-            return
-        scale = second / first
-        if first / scale <= n + 1:
-            streamed.append(run)
-        else:  # a diagonal entry has variance 2Σλ² and third cumulant 8Σλ³
-            error = max(third - scale * second, 0) * 8 / (2 * squares) ** 1.5
-            heapq.heappush(heap, (-error, run, Block(scale, first / scale)))
-
-    for run in spectrum.runs:
-        add(run)
-    while (error := -math.fsum(entry[0] for entry in heap)) > tolerance:
-        start, stop, scale = heapq.heappop(heap)[1]
-        middle = max(math.isqrt(start * stop), start + 1)
-        add(Run(start, middle, scale))
-        add(Run(middle, stop, scale))
-
-    merged: list[Run] = []
-    for run in sorted(streamed):
-        joins = merged and (merged[-1].stop, merged[-1].scale) == (run.start, run.scale)
-        merged.append(run._replace(start=merged.pop().start) if joins else run)
-    blocks = tuple(block for _, _, block in sorted(heap, key=lambda entry: entry[1]))
-    return Bins(blocks, Spectrum(spectrum.shape, tuple(merged)), error + 0.0)
+    bins = bins[np.argsort(bins["start"])]
+    scales = bins["squares"] / bins["sum"]
+    blocks = tuple(map(Block, scales.tolist(), (bins["sum"] / scales).tolist()))
+    return Bins(blocks, Spectrum(spectrum.shape, _joined(np.concatenate(streamed))), math.fsum(bins["error"]))
