@@ -8,7 +8,7 @@ import numpy as np
 from hdlss_jax.model.shapes import Run, Shape, Spectrum, Table
 
 _SHORT_BIN = 512  # rows. Shorter bins are summed together, since one call for each would cost more than its sums.
-_MOST_BINS = 20_000  # Only a long list in no order needs more, and it would leave most rows to be streamed.
+_MOST_SPLITS = 50_000  # Only a long list in no order needs more, and it would leave most rows to be streamed.
 _BIN = np.dtype([("start", "i8"), ("stop", "i8"), ("scale", "f8"), ("sum", "f8"), ("squares", "f8"), ("error", "f8")])
 
 
@@ -68,11 +68,11 @@ def _bin_by_size(spectrum: Spectrum, n: int, tolerance: float, squares: float) -
     return bins._replace(streamed=Spectrum(spectrum.shape, _joined(single_rows)))
 
 
-def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float, most_bins: float = _MOST_BINS) -> Bins:
+def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float, splits: float = _MOST_SPLITS) -> Bins:
     """Split the bins with the worst third moments until the error is within `tolerance`.
 
     `squares` is Σλ² over the whole tail. A bin too small for a Wishart matrix is streamed. A listed tail that needs
-    over `most_bins` bins of neighbouring rows is binned by size instead.
+    more than `splits` splits is binned by size instead.
     """
     start, stop, scale = (np.array([run[i] for run in spectrum.runs], _BIN[i]) for i in range(3))
     bins, streamed = np.empty(0, _BIN), []
@@ -87,7 +87,8 @@ def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float, most_
         over = np.cumsum(bins["error"]) > tolerance
         if not over.any():
             break
-        if len(bins) > most_bins and isinstance(spectrum.shape, Table):
+        splits -= np.count_nonzero(over)
+        if splits < 0 and isinstance(spectrum.shape, Table):
             return _bin_by_size(spectrum, n, tolerance, squares)
         bins, worst = bins[~over], bins[over]
         ends = zip(worst["start"].tolist(), worst["stop"].tolist(), strict=True)
