@@ -12,7 +12,7 @@ from hdlss_jax.backend.blas import single_blas_thread
 from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.engine import simulate as engine
 from hdlss_jax.engine.result import Result
-from hdlss_jax.limits.geometry import surviving
+from hdlss_jax.limits.lengths import limit_variances
 from hdlss_jax.limits.theorems import eigenvalue_power
 from hdlss_jax.model.spiked import SpikedModel
 
@@ -90,7 +90,7 @@ class Geometry:
 
     def _limit(self, measure: _Measure) -> np.ndarray:
         result, model = self.result, self.result.model
-        variances, tau2 = surviving(model)
+        variances, tau2 = limit_variances(model)
         gram, factor = np.broadcast_to(np.eye(result.n), result.tail_gram.shape), tau2
         if tau2 and model.scores.scales_observations and (total := model.tail_sum(result.d)):
             gram, factor = result.limit.tail_gram, tau2 * result.d / total

@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any
 
-from hdlss_jax._checks import InputError
+from hdlss_jax.limits.arguments import check_plain_model
 from hdlss_jax.model.growth import EXPONENT_TOLERANCE, Growth, tail_growth
-from hdlss_jax.model.spiked import SpikedModel, check_model, is_traced
+from hdlss_jax.model.spiked import SpikedModel
 
 CONSISTENT, BOUNDARY, INCONSISTENT, UNCOVERED = "consistent", "boundary", "strongly inconsistent", "not covered"
 _MEANINGS = {
@@ -15,15 +14,6 @@ _MEANINGS = {
     INCONSISTENT: "û tends to a right angle with the spike subspace",
     UNCOVERED: "neither the spike nor the tail grows with d, so the theorems say nothing",
 }
-
-
-def concrete(model: Any) -> SpikedModel:
-    """`model`, if it is one and holds plain numbers."""
-    if is_traced(check_model(model)):
-        raise InputError(
-            "model holds traced values, but hd.limits runs on NumPy; under jit, use hd.replicate(...).limit"
-        )
-    return model
 
 
 def spike_regime(sigma2: float, alpha: float, growth: Growth) -> str:
@@ -78,7 +68,7 @@ def regime(model: SpikedModel) -> Regime:
     Spike 1: û tends to the spike subspace.
     (c1) is met; (c2) is met.
     """
-    growth = tail_growth(concrete(model))
+    growth = tail_growth(check_plain_model(model))
     spikes = tuple(spike_regime(*spike, growth) for spike in zip(model.variances, model.exponents, strict=True))
     against_c1 = _holding(
         (model.scores.scales_observations, "The scores share a scale and do not mix: τ²·diag(r²) replaces τ²·I."),

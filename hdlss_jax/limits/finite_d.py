@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import MAX_N, InputError, integer
-from hdlss_jax.limits.arrays import as_numbers
-from hdlss_jax.limits.conditions import concrete
+from hdlss_jax.limits.arguments import as_numbers, check_plain_model
 from hdlss_jax.limits.continuous import ScaledChiSquare
 from hdlss_jax.limits.scores import draw_scores, sample
 from hdlss_jax.limits.setting import Setting
@@ -31,7 +30,7 @@ class _Shares:
 
     @classmethod
     def of(cls, model: SpikedModel, d: Any, k: Any) -> "_Shares":
-        d = concrete(model).check_d(d)
+        d = check_plain_model(model).check_d(d)
         start = (model.m + 1 if k is None else integer("k", k, 1, d)) - 1
         spikes, spectrum = model.eigenvalues(d) * (np.arange(model.m) >= start), model.spectrum(d).within(start)
         total = float(spikes.sum()) + model.tail_factor * spectrum.total() or math.inf

@@ -10,9 +10,9 @@ import numpy as np
 
 from hdlss_jax._checks import InputError, check_room
 from hdlss_jax.backend.threads import in_parts
-from hdlss_jax.limits.arrays import as_numbers
+from hdlss_jax.limits.arguments import as_numbers, draw_arguments
 from hdlss_jax.limits.continuous import ANGLE, Map, Mapped, power_map
-from hdlss_jax.limits.laws import PART, ROUNDING, Described, Law, described, draw_arguments
+from hdlss_jax.limits.laws import PART, ROUNDING, Described, Law, described
 from hdlss_jax.limits.sampling import Limit, sample_limit
 from hdlss_jax.limits.setting import Group, Setting
 from hdlss_jax.model.spiked import SpikedModel

@@ -9,23 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import special
 
-from hdlss_jax._checks import InputError, brief, check_room, integer, real
+from hdlss_jax._checks import InputError, brief, check_room, real
 from hdlss_jax.backend.threads import in_parts
-from hdlss_jax.limits.arrays import as_numbers
+from hdlss_jax.limits.arguments import as_numbers, draw_arguments
 
 PART = 2**14  # points at once
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom
-
-
-def draw_arguments(size: Any, random_state: Any, width: int = 1) -> tuple[tuple[int, ...], np.random.Generator]:
-    """The shape and the generator that SciPy's arguments to `rvs` stand for. A draw has `width` numbers."""
-    sizes = () if size is None else size if isinstance(size, tuple | list) else (size,)
-    shape = tuple(integer("size", entry, 0) for entry in sizes)
-    check_room(f"size={brief(size)}", 2 * width * math.prod(shape))
-    try:
-        return shape, np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise InputError(f"random_state must be a seed or a NumPy generator, not {brief(random_state)}") from None
 
 
 class Described:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hdlss_jax._checks import InputError, integer
-from hdlss_jax.limits.arrays import as_numbers
-from hdlss_jax.limits.conditions import BOUNDARY, concrete, spike_regime
+from hdlss_jax.limits.arguments import as_numbers, check_plain_model
+from hdlss_jax.limits.conditions import BOUNDARY, spike_regime
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
 from hdlss_jax.limits.laws import Law, described, from_sample
 from hdlss_jax.limits.quadrature import bisect
@@ -24,7 +24,7 @@ from hdlss_jax.model.tails import Flat
 
 def _excess(model: SpikedModel, component: Any) -> tuple[int, float]:
     """The checked component, and how far its α is above the boundary."""
-    i, growth = integer("component", component, 0, concrete(model).m - 1), tail_growth(model)
+    i, growth = integer("component", component, 0, check_plain_model(model).m - 1), tail_growth(model)
     if not (growth.level and all(model.variances)):
         raise InputError("model has no rescaled angle: it needs sigma2 > 0 and a tail whose sum grows as a power of d")
     regime = spike_regime(model.variances[i], model.exponents[i], growth)

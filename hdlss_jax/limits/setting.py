@@ -6,7 +6,8 @@ import itertools
 from typing import Any, NamedTuple
 
 from hdlss_jax._checks import InputError, integer
-from hdlss_jax.limits.conditions import BOUNDARY, CONSISTENT, concrete, spike_regime
+from hdlss_jax.limits.arguments import check_plain_model
+from hdlss_jax.limits.conditions import BOUNDARY, CONSISTENT, spike_regime
 from hdlss_jax.limits.continuous import Positive, ScaledChiSquare, Tabulated
 from hdlss_jax.limits.two_spikes import Wishart2
 from hdlss_jax.model.growth import Growth, tail_growth
@@ -63,7 +64,7 @@ class Setting:
     @classmethod
     def of(cls, model: Any, n: Any, center: Any, samples: Any, seed: Any) -> "Setting":
         """From a user's arguments."""
-        n = concrete(model).check_n(n, center)
+        n = check_plain_model(model).check_n(n, center)
         samples = None if samples is None else integer("samples", samples, 100, MAX_SAMPLES)
         return cls(model, n, bool(center), samples, integer("seed", seed, 0, 2**64 - 1))
 

@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 from hdlss_jax import limits
 from hdlss_jax._checks import InputError, brief, choice, integer
 from hdlss_jax.engine.result import Result
-from hdlss_jax.limits.arrays import as_numbers
+from hdlss_jax.limits.arguments import as_numbers
 from hdlss_jax.limits.theorems import eigenvalue_power
 from hdlss_jax.plots.style import axes, line_style, plain
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hdlss_jax.limits.conditions import concrete
+from hdlss_jax.limits.arguments import check_plain_model
 from hdlss_jax.limits.continuous import Mapped, ScaledChiSquare, power_map
 from hdlss_jax.limits.laws import Law, PointMass, described, from_sample
 from hdlss_jax.limits.scores import draw_scores, sample
@@ -13,7 +13,7 @@ from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 
 
-def surviving(model: SpikedModel) -> tuple[np.ndarray, float]:
+def limit_variances(model: SpikedModel) -> tuple[np.ndarray, float]:
     """What is left of each σ_j², and of τ², when squared lengths are divided by max(d^α, d)."""
     power = eigenvalue_power(model, 0)
     return np.array(model.variances) * (np.array(model.exponents) == power), tail_growth(model).tau2 * (power == 1)
@@ -21,8 +21,8 @@ def surviving(model: SpikedModel) -> tuple[np.ndarray, float]:
 
 def _length(model: SpikedModel, signs: tuple[int, ...], samples: int | None, seed: int) -> Law:
     """The limit law of the length of Σ_i signs[i]·X_i."""
-    setting = Setting.of(model, concrete(model).m, False, samples, seed)
-    (variances, tau2), points = surviving(model), len(signs)
+    setting = Setting.of(model, check_plain_model(model).m, False, samples, seed)
+    (variances, tau2), points = limit_variances(model), len(signs)
     sizes, steady = variances[variances > 0], not (tau2 and setting.random_noise)
     if steady and not len(sizes):
         return PointMass((points * tau2) ** 0.5)
