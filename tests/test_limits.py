@@ -3,6 +3,7 @@
 import csv
 import functools
 import math
+import pickle
 from pathlib import Path
 
 import jax
@@ -19,6 +20,8 @@ from hdlss_jax.limits.laws import Empirical
 # Closed forms from mpmath at 30 digits; quadratures to 11 digits, each by two routes.
 REFERENCES = list(csv.DictReader(Path(__file__).with_name("limit_values.csv").read_text().splitlines()))
 PAIR = Model((2, 0.5), tau2=1.5)
+ONE_BIT = Model((1, 1), scores=hd.scores.Rademacher())
+SKEWED = Model(1, (1, 0.5), scores=hd.scores.MultivariateT(5), spike_scores=hd.scores.ChiSquare(3))
 LAWS = {
     "angle": limits.angle,
     "second angle": functools.partial(limits.angle, component=1),
@@ -162,7 +165,7 @@ def test_multivariate_t_against_dense_sampling():
 def test_both_solvers_of_the_multivariate_t_limit_agree(alpha, center, monkeypatch):
     model, found = Model((3, 2, 1), alpha, scores=hd.scores.MultivariateT(5)), []
     for reach in (1e4, 0):
-        monkeypatch.setattr("hdlss_jax.limits.sampling._DENSE_RANGE", reach)
+        monkeypatch.setattr("hdlss_jax.limits.updated_diagonal._DENSE_RANGE", reach)
         found.append(limits.canonical_angles(model, 5, center=center, samples=200).rvs(200, 0))
     assert not np.array_equal(*found)
     np.testing.assert_allclose(*found, atol=1e-7)
@@ -220,6 +223,14 @@ def test_joint_densities():
     assert limits.canonical_angles(Model((2, 1), 2), 5).pdf([0, 0.1], 0).tolist() == [np.inf, 0]
 
 
+def test_heavy_tails_do_not_flatten_a_joint_density():
+    model = Model(spike_scores=hd.scores.StudentT(2.2))
+    squares = np.sum(np.random.default_rng(0).standard_t(2.2, (100_000, 8)) ** 2, 1) * 0.2 / 2.2
+    low, high = np.quantile(squares, [0.3, 0.7])
+    law = limits.wishart_eigenvalues(model, 8, samples=20_000)
+    assert integrate.fixed_quad(law.pdf, low, high, n=20)[0] == pytest.approx(0.4, abs=0.02)
+
+
 def test_a_sampled_joint_density_is_near_the_formula():
     nearly = Model(PAIR.sigma2, spike_scores=hd.scores.StudentT(1e5))
     law, exact = limits.wishart_eigenvalues(nearly, 12, samples=10_000), limits.wishart_eigenvalues(PAIR, 12)
@@ -232,6 +243,68 @@ def test_infinite_moments_are_reported():
     laws = [limits.rescaled_angle(Model(alpha=2), n) for n in (1, 2, 3)]
     assert [law.mean() for law in laws] == pytest.approx([np.inf, (np.pi / 2) ** 0.5, (2 / np.pi) ** 0.5])
     assert [law.var() for law in laws] == pytest.approx([np.inf, np.inf, 1 - 2 / np.pi])
+
+
+def hill(values, count):
+    """Hill's estimate of a tail index, from the largest values. Its relative standard error is 1/√count."""
+    top = np.sort(values)[-count - 1 :]
+    return 1 / np.log(top[1:] / top[0]).mean()
+
+
+T3, MULTI_T3 = hd.scores.StudentT(3), hd.scores.MultivariateT(3)
+
+
+@pytest.mark.parametrize(
+    ("function", "model", "options", "index"),
+    [
+        (limits.eigenvalue, Model((1, 1), spike_scores=T3), {}, 1.5),
+        (limits.eigenvalue, Model((1, 1), 2, spike_scores=T3), {"component": 1}, 3),
+        (limits.eigenvalue, Model(1, (2, 1), spike_scores=T3), {"component": 1}, 1.5),
+        (limits.eigenvalue, Model(1, (3, 2), scores=MULTI_T3), {"component": 1}, 2),
+        (limits.eigenvalue, Model(alpha=0.5, scores=MULTI_T3), {}, 1.5),
+        (limits.eigenvalue, Model(alpha=2, scores=MULTI_T3), {"component": 1}, 2),
+        (limits.eigenvalue, Model(alpha=2, scores=MULTI_T3, spike_scores=hd.scores.Gaussian()), {"component": 1}, 1.5),
+        (limits.rescaled_angle, Model(alpha=0.75, spike_scores=T3), {}, 1.5),
+        (limits.rescaled_angle, Model((3, 2, 1), 2), {"component": 2}, 1),
+        (limits.rescaled_angle, Model((3, 2, 1), 2), {"component": 1}, 4),
+        (limits.rescaled_angle, Model(alpha=2, scores=hd.scores.Uniform()), {"center": True}, 2),
+        (limits.rescaled_angle, Model(alpha=2, scores=hd.scores.ChiSquare(0.8)), {"center": True}, 1.2),
+    ],
+)
+def test_a_sampled_law_knows_which_moments_are_infinite(function, model, options, index):
+    law = function(model, 3, samples=40_000, **options)
+    assert law.empirical and law.tail_index == pytest.approx(index)
+    assert hill(law.nodes_and_weights()[0], 300) == pytest.approx(index, rel=0.25)
+    moments = [law.mean(), law.var(), law.expect(lambda x: x**3, lb=0), -law.expect(lambda x: -(max(x, 0) ** 4))]
+    assert np.isinf(moments).tolist() == [order >= index for order in (1, 2, 3, 4)] and min(moments) > 0
+    assert np.isfinite([law.expect(np.log), law.expect(np.square, ub=100)]).all() and law.expect(math.exp) == np.inf
+
+
+def test_scores_with_atoms_leave_the_rescaled_angle_no_mean():
+    def mean(fn, **options):
+        model = Model(alpha=2, spike_scores=hd.scores.Custom(fn))
+        return limits.rescaled_angle(model, 30, samples=1000, **options).mean()
+
+    def two_values(u):
+        return jnp.where(u < 0.2, 2.0, -0.5)
+
+    # All 30 scores are equal, or are 0, with a probability that 1,000 draws rarely show.
+    assert mean(two_values, center=True) == mean(lambda u: jnp.round(2 * u - 1) * 2**0.5) == np.inf
+    count = np.arange(31)
+    assert mean(two_values) == pytest.approx(stats.binom(30, 0.2).pmf(count) @ (7.5 + 3.75 * count) ** -0.5, rel=0.03)
+    assert limits.norm(Model(spike_scores=T3), samples=1000).expect(lambda x: x**3) == np.inf
+
+
+@pytest.mark.parametrize("model", [Model(), PAIR, Model((3, 2, 1)), Model(alpha=2), Model(alpha=0.5)])
+def test_every_law_pickles(model):
+    laws = [function(model, 5, samples=100) for name, function in LAWS.items() if model.m > 1 or "cross" not in name]
+    laws += [function(model, samples=100) for function in (limits.norm, limits.distance)]
+    laws += [f(model, 5, samples=100) for f in (limits.rescaled_angle, limits.canonical_angles)]
+    for law in [*laws, limits.wishart_eigenvalues(model, 5, samples=100)]:
+        fresh, points = pickle.dumps(law), law.rvs(3, 0)
+        density = law.pdf(points)
+        for copy in map(pickle.loads, (fresh, pickle.dumps(law))):
+            assert repr(copy) == repr(law) and np.array_equal(copy.pdf(points), density)
 
 
 @pytest.mark.parametrize(
@@ -291,6 +364,9 @@ def test_first_order_averages():
     assert found.eigenvalue_bias == pytest.approx(9e-6 * 9 / (2 * 8) / 10, rel=1e-5)  # s²(n − 1)·E(1/φ)/n
     assert found.noise_scale == pytest.approx(3e-3, rel=1e-5)
     assert limits.first_order(Model(), 2, 100).eigenvalue_bias == np.inf
+    assert limits.first_order(PAIR, 3, 1e6, component=1, samples=1000).eigenvalue_bias == np.inf  # E(1/φ_2) is
+    narrow = limits.first_order(Model(), 2, 1e4, spike_scores=[[[1], [1]], [[0.01], [0]]]).angle_bias
+    assert np.isnan(narrow).tolist() == [False, True]
     model = Model(scores=hd.scores.Laplace(), spike_scores=hd.scores.Gaussian())
     z = np.random.default_rng(0).standard_normal((20_000, 9, 1))
     mean, each = (limits.first_order(model, 9, 1e4, center=True, spike_scores=given) for given in (None, z))
@@ -302,22 +378,33 @@ def test_first_order_averages():
 @pytest.mark.parametrize(
     ("call", "word"),
     [
-        (lambda: limits.angle("model", 10), "model"),
-        (lambda: limits.angle(PAIR, 1), "n=1"),
-        (lambda: limits.angle(PAIR, 2, center=True), "center"),
-        (lambda: limits.angle(PAIR, 5, component=5), "component"),
-        (lambda: limits.angle(PAIR, 5, samples=1e12), "samples"),
-        (lambda: limits.angle(PAIR, 5).ppf(1.5), "q"),
-        (lambda: limits.angle(PAIR, 5).pdf("wide"), "x"),
-        (lambda: limits.angle(PAIR, 5).rvs(-1), "size"),
-        (lambda: limits.angle(PAIR, 5).rvs(random_state="a"), "random_state"),
-        (lambda: limits.canonical_angles(PAIR, 5).pdf([1, 2, 3]), "x"),
+        (lambda: limits.angle("model", 10), "model must be a SpikedModel"),
+        (lambda: limits.angle(PAIR, 1), "n=1 is smaller than the 2 spikes"),
+        (lambda: limits.angle(PAIR, 2, center=True), "center=True needs n above"),
+        (lambda: limits.angle(PAIR, 5, component=5), "component=5 is past the limit of 4"),
+        (lambda: limits.angle(PAIR, 5, samples=1e12), "samples=1000000000000.0 is past the limit"),
+        (lambda: limits.angle(PAIR, 5).ppf(1.5), "q must hold probabilities from 0 to 1, not 1.5"),
+        (lambda: limits.angle(PAIR, 5).pdf("wide"), "x must be a number or an array"),
+        (lambda: limits.angle(PAIR, 5).rvs(-1), "size must be at least 0"),
+        (lambda: limits.angle(PAIR, 5).rvs(random_state="a"), "random_state must be a seed"),
+        (lambda: limits.canonical_angles(PAIR, 5).pdf([1, 2, 3]), "x must be 2 arrays that broadcast"),
         (lambda: limits.angle(Model(alpha=0, tail=hd.tails.PowerLaw(2, False)), 5), "ε-condition"),
         (lambda: limits.rescaled_angle(Model((2, 1), 0.3), 5), "one Gaussian spike"),
-        (lambda: limits.first_order(Model(scores=hd.scores.MultivariateT(5)), 5, 100), "c1"),
-        (lambda: limits.first_order(PAIR, 5, 100, spike_scores=np.ones(5)), "spike_scores"),
-        (lambda: limits.sphericity(PAIR, 10, 11), "k"),
-        (lambda: jax.jit(lambda x: limits.regime(Model(x)))(1.0), "traced"),
+        (lambda: limits.first_order(Model(scores=hd.scores.MultivariateT(5)), 5, 100), "scores that meet condition"),
+        (
+            lambda: limits.first_order(PAIR, 5, 100, spike_scores=np.ones(5)),
+            "spike_scores must be finite, with a shape",
+        ),
+        (lambda: limits.first_order(Model(alpha=0.25), 10, 1e8), "fluctuation is not small"),
+        (lambda: limits.first_order(Model(alpha=0.5), 10, 1e18), "fluctuation is not small"),
+        (lambda: limits.first_order(Model(1e-3), 10, 1e4), "fluctuation is not small"),
+        (lambda: limits.first_order(Model(tail=hd.tails.PowerLaw(2, False)), 10, 1e6), "fluctuation is not small"),
+        (lambda: limits.first_order(ONE_BIT, 10, 1e8, samples=1000), "fluctuation is not small"),
+        (lambda: limits.first_order(PAIR, 5, 1e8, component=1, spike_scores=np.ones((5, 2))), "is not small"),
+        (lambda: limits.canonical_angles(ONE_BIT, 6, samples=1000).pdf(0.5, 0.3), "discrete, so it has no density"),
+        (lambda: limits.inner_product(SKEWED, 5, component=1, direction=0, samples=100), "may be skewed"),
+        (lambda: limits.sphericity(PAIR, 10, 11), "k=11 is past the limit of 10"),
+        (lambda: jax.jit(lambda x: limits.regime(Model(x)))(1.0), "model holds traced values"),
     ],
 )
 def test_bad_input(call, word):
@@ -335,7 +422,7 @@ def test_expect_takes_what_scipy_takes():
     assert law.expect(math.cos) == pytest.approx(twin.expect(math.cos))
     assert law.expect(lb=-2, ub=-1) == 0
     for options in [{"lb": 2, "ub": 1}, {"lb": "a"}, {"ub": -1, "conditional": True}]:
-        with pytest.raises(hd.InputError, match="lb"):
+        with pytest.raises(hd.InputError, match=r"lb (must be at most|and ub)"):
             law.expect(**options)
     angle = limits.angle(PAIR, 10)
     assert angle.expect(lb=0.2, ub=0.5) == pytest.approx(integrate.quad(lambda x: x * angle.pdf(x), 0.2, 0.5)[0])

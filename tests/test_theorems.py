@@ -207,3 +207,22 @@ def test_first_order_spread_and_bias(scores, i):
         scaled, noise = (error[apart] - bias) / spread, apart.sum() ** -0.5
         assert abs(scaled.mean()) < 5 * noise and scaled.std() == pytest.approx(1, abs=0.03)
         assert i == 0 or abs(np.mean(error[apart] / spread)) > 5 * noise
+
+
+@pytest.mark.parametrize(("alpha", "n", "d"), [(1, 1, 1e3), (1, 5, 1e4), (0.75, 10, 1e4), (0.62, 14, 1e8)])
+def test_first_order_averages_match_the_engine(alpha, n, d):
+    model = Model(alpha=alpha)
+    result = hd.simulate(model, n=n, d=d, replicates=20_000, seed=0, components=1, keep=["spike_scores"])
+    expected = limits.first_order(model, n, d)
+    limit = np.arctan(np.sqrt((d - 1) / d**alpha / np.sum(result.spike_scores**2, (1, 2))))
+    error = result.subspace_angles[:, 0] - limit
+    assert error.std() == pytest.approx(expected.angle_spread, rel=0.08)
+    assert abs(error.mean() - expected.angle_bias) < 5 * stats.sem(error) + 0.02 * abs(error.mean())
+
+
+def test_a_spike_with_no_variance_is_signed_as_the_engine_signs_it():
+    model = Model((1, 0), scores=hd.scores.MultivariateT(5))
+    result = hd.simulate(model, n=5, d=1e12, replicates=10_000, seed=0, center=True, components=3)
+    for i in (1, 2):
+        law = limits.inner_product(model, 5, component=i, direction=0, center=True, samples=4000)
+        assert fits(result.inner_products[:, i, 0], law) and law.support()[0] >= 0

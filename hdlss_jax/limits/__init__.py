@@ -7,9 +7,10 @@
 """
 
 from hdlss_jax.limits.conditions import Regime, regime
-from hdlss_jax.limits.finite_d import FirstOrder, first_order, lemma1_error, sphericity
+from hdlss_jax.limits.first_order_terms import FirstOrder, first_order
 from hdlss_jax.limits.joint import JointLaw, canonical_angles, wishart_eigenvalues
 from hdlss_jax.limits.laws import Law
+from hdlss_jax.limits.lemma1 import lemma1_error, sphericity
 from hdlss_jax.limits.lengths import distance, norm
 from hdlss_jax.limits.rescaled import rescale_angle, rescaled_angle
 from hdlss_jax.limits.theorems import (

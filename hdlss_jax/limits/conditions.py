@@ -36,6 +36,9 @@ class Regime:
         tau2: the limit of Σ_{i>m} λ_i / d.
         c1, c2: whether each condition is met. `c2` is None for an `Explicit` tail, which has only one d.
         notes: why a condition fails, and what holds in its place.
+
+    >>> regime(SpikedModel(alpha=(2, 1))).spikes
+    ('consistent', 'boundary')
     """
 
     name: str
@@ -63,6 +66,12 @@ def _holding(*notes: tuple[bool, str]) -> list[str]:
 def regime(model: SpikedModel) -> Regime:
     """The regime of each spike, and whether the scores meet (c1) and the eigenvalues meet (c2).
 
+    Args:
+        model: the population.
+
+    Returns:
+        A `Regime`, which prints in words.
+
     >>> print(regime(SpikedModel(alpha=2)))
     Regime: consistent.
     Spike 1: û tends to the spike subspace.
@@ -70,9 +79,10 @@ def regime(model: SpikedModel) -> Regime:
     """
     growth = tail_growth(check_plain_model(model))
     spikes = tuple(spike_regime(*spike, growth) for spike in zip(model.variances, model.exponents, strict=True))
+    heavy = any(law.tail_index <= 4 or math.isinf(law.kurtosis) for law in (model.scores, model.spike_law))
     against_c1 = _holding(
         (model.scores.scales_observations, "The scores share a scale and do not mix: τ²·diag(r²) replaces τ²·I."),
-        (math.isinf(model.scores.kurtosis + model.spike_law.kurtosis), "Some scores have no fourth moment."),
+        (heavy, "Some scores have no fourth moment."),
     )
     against_c2 = _holding(
         (len(set(model.exponents)) > 1, "The exponents differ, so the theorems apply to each group of spikes in turn."),
@@ -80,13 +90,12 @@ def regime(model: SpikedModel) -> Regime:
         (growth.boundary == -math.inf, "There is no tail, so the data lie in the spike subspace."),
         (growth.dominated, "A few eigenvalues carry the tail's sum, so the ε-condition and Lemma 1 fail."),
     )
-    explicit = growth.one_d
     remarks = _holding(
         (
             -math.inf < growth.boundary < 1,
             f"The tail's mean tends to 0, which moves the boundary to α = {growth.boundary:g}.",
         ),
-        (explicit, "An explicit tail has one d, and its Σλ/d stands for τ²; lemma1_error says how near the limit is."),
+        (growth.one_d, "The tail has one d, and its Σλ/d stands for τ²; lemma1_error says how near the limit is."),
     )
     return Regime(
         name=spikes[0] if len(set(spikes)) == 1 else "mixed",
@@ -94,6 +103,6 @@ def regime(model: SpikedModel) -> Regime:
         boundary=growth.boundary,
         tau2=growth.tau2,
         c1=not against_c1,
-        c2=False if against_c2 else None if explicit else True,
+        c2=False if against_c2 else None if growth.one_d else True,
         notes=(*against_c1, *against_c2, *remarks),
     )

@@ -2,25 +2,26 @@
 
 import abc
 import functools
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from hdlss_jax.limits.laws import Law
+from hdlss_jax.limits.maps import Map
 from hdlss_jax.limits.quadrature import LOG_WEIGHTS, OFFSETS, Antiderivative, Function, Interpolant
 
-_MANY = 4000  # points, which cost as much to integrate one by one as an interpolant does to make
+_NEAR_ZERO = 1e-25  # stands for 0, which is inside the support of ±X but not of X
+_MANY_POINTS = 4000  # these cost as much to integrate one by one as an interpolant does to make
 
 
-class Positive(Law, abc.ABC):
+class PositiveLaw(Law, abc.ABC):
     """A law on (0, ∞). Its private methods are called inside the support only, by `Mapped`."""
 
     def support(self) -> tuple[float, float]:
         return 0.0, np.inf
 
 
-class ScaledChiSquare(Positive):
+class ScaledChiSquare(PositiveLaw):
     """scale·χ²_df."""
 
     kind = "closed form"
@@ -29,7 +30,7 @@ class ScaledChiSquare(Positive):
         self._shape, self._scale = df / 2, 2 * scale
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        z = np.minimum(x / self._scale, 1e300)
+        z = np.minimum(x / self._scale, 1e300)  # since ∞ − ∞ would be NaN
         return special.xlogy(self._shape - 1, z) - z - special.gammaln(self._shape) - np.log(self._scale)
 
     def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
@@ -38,7 +39,7 @@ class ScaledChiSquare(Positive):
     def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
         return self._scale * (special.gammainccinv if upper else special.gammaincinv)(self._shape, p)
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
         nodes = self._shape * self._scale * np.exp(OFFSETS)
         return nodes, np.exp(self._shape * (OFFSETS - np.expm1(OFFSETS)) + LOG_WEIGHTS)
 
@@ -46,7 +47,7 @@ class ScaledChiSquare(Positive):
         return rng.gamma(self._shape, self._scale, count)
 
 
-class Tabulated(Positive):
+class Tabulated(PositiveLaw):
     """scale·y, given the log density of t = log y."""
 
     kind = "quadrature"
@@ -64,7 +65,7 @@ class Tabulated(Positive):
         return Interpolant(self._log_density, self.table.edges)
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return (self._interpolant if len(x) > _MANY else self._log_density)(np.log(x / self._scale)) - np.log(x)
+        return (self._interpolant if len(x) > _MANY_POINTS else self._log_density)(np.log(x / self._scale)) - np.log(x)
 
     def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
         return self.table.mass(np.log(x / self._scale), upper)
@@ -73,55 +74,17 @@ class Tabulated(Positive):
         t = self.table.inverse(p, upper)
         return np.where(p == upper, 0, np.where(p == 1 - upper, np.inf, self._scale * np.exp(t)))
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
         return self._scale * np.exp(self.table.nodes), self.table.weights
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._scale * np.exp(np.interp(rng.random(count), *self.table.grid(False)))
 
 
-class Map(NamedTuple):
-    """A monotone x(y), its inverse, and log |dy/dx| as a function of x."""
-
-    forward: Function
-    inverse: Function
-    log_slope: Function
-
-
-ANGLE = Map(
-    lambda y: np.arctan2(1, np.sqrt(y)),
-    lambda x: np.tan(x) ** -2.0,
-    lambda x: np.log(2 * np.cos(x)) - 3 * np.log(np.sin(x)),
-)
-COSINE = Map(
-    lambda y: (1 + 1 / y) ** -0.5,
-    lambda x: x * x / ((1 - x) * (1 + x)),
-    lambda x: np.log(2 * x) - 2 * np.log((1 - x) * (1 + x)),
-)
-
-
-def power_map(power: float, shift: float = 0.0, factor: float = 1.0) -> Map:
-    """x = (shift + factor·y)^power."""
-    return Map(
-        lambda y: (shift + factor * y) ** power,
-        lambda x: (x ** (1 / power) - shift) / factor,
-        lambda x: (1 / power - 1) * np.log(x) - np.log(abs(power) * factor),
-    )
-
-
-def sine_map(count: int, lost: int) -> Map:
-    """x² = lost + count/(1 + y): `count` angles whose mean squared sine is 1/(1 + y), and `lost` right angles."""
-    return Map(
-        lambda y: np.sqrt(lost + count / (1 + y)),
-        lambda x: (lost + count - x * x) / (x * x - lost),
-        lambda x: np.log(2 * count * x) - 2 * np.log(np.abs(x * x - lost)),
-    )
-
-
 class Mapped(Law):
     """The law of x(y)."""
 
-    def __init__(self, base: Positive, through: Map) -> None:
+    def __init__(self, base: PositiveLaw, through: Map) -> None:
         self.base, self._map, self.kind = base, through, base.kind
         start, end = self._forward(np.array(base.support())).tolist()
         self._falls, self._ends = start > end, (min(start, end), max(start, end))
@@ -152,8 +115,8 @@ class Mapped(Law):
     def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
         return self._forward(self.base._quantile(p, upper != self._falls))
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
-        nodes, weights = self.base._rule()
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, weights = self.base.nodes_and_weights()
         return self._forward(nodes), weights
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -170,7 +133,7 @@ class RandomSign(Law):
         return -self._size.support()[1], self._size.support()[1]
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return self._size._logpdf(np.maximum(np.abs(x), 1e-25)) - np.log(2)  # 0 is inside this support
+        return self._size._logpdf(np.maximum(np.abs(x), _NEAR_ZERO)) - np.log(2)
 
     def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
         tail = self._size._mass(np.abs(x), True) / 2
@@ -179,8 +142,8 @@ class RandomSign(Law):
     def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray:
         return np.where((p < 0.5) == upper, 1, -1) * self._size._quantile(2 * np.minimum(p, 1 - p), True) + 0.0
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
-        nodes, weights = self._size._rule()
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, weights = self._size.nodes_and_weights()
         return np.append(-nodes, nodes), np.tile(weights, 2)
 
     def mean(self) -> float:

@@ -4,31 +4,38 @@ import abc
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hdlss_jax._checks import InputError, check_room
 from hdlss_jax.backend.threads import in_parts
-from hdlss_jax.limits.arguments import as_numbers, draw_arguments
-from hdlss_jax.limits.continuous import ANGLE, Map, Mapped, power_map
-from hdlss_jax.limits.laws import PART, ROUNDING, Described, Law, described
-from hdlss_jax.limits.sampling import Limit, sample_limit
+from hdlss_jax.limits.arguments import RandomState, Size, as_numbers, draw_arguments
+from hdlss_jax.limits.continuous import Mapped
+from hdlss_jax.limits.laws import POINTS_AT_ONCE, ROUNDING, Described, Law, described
+from hdlss_jax.limits.maps import Map, ToAngle, ToPower
+from hdlss_jax.limits.sampling import Components, sample_limit, wishart_factors
 from hdlss_jax.limits.setting import Group, Setting
 from hdlss_jax.model.spiked import SpikedModel
 
-_KERNELS = 10_000  # draws in a density estimate, whose cost is this many terms for each point
+_DENSITY_DRAWS = 10_000  # in a density estimate, which costs this many terms for each point
+_NORMAL_IQR = 1.349  # the interquartile range of a standard normal law
 
 
 class JointLaw(Described, abc.ABC):
     """The law of m numbers, largest first.
 
-    `pdf(x1, x2)` takes m arrays that broadcast, and `pdf(x)` one array whose last axis has length m.
+    `pdf(x1, x2)` takes m arrays that broadcast, and `pdf(x)` one array whose last axis has length m. Either
+    returns an array of the points' shape, and so does `logpdf`.
+
+    >>> law = canonical_angles(SpikedModel(sigma2=(2, 1)), n=10)
+    >>> bool(law.pdf(0.35, 0.2) == law.pdf([0.35, 0.2])), law.rvs(5, random_state=0).shape
+    (True, (5, 2))
     """
 
     m: int
     _top: float
-    _part = PART
+    _points_at_once = POINTS_AT_ONCE
 
     @abc.abstractmethod
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
@@ -37,7 +44,7 @@ class JointLaw(Described, abc.ABC):
     @abc.abstractmethod
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
 
-    def _points(self, x: tuple[Any, ...]) -> np.ndarray:
+    def _points(self, x: tuple[ArrayLike, ...]) -> np.ndarray:
         arrays = [as_numbers("x", entry) for entry in x]
         try:
             columns = np.broadcast_arrays(*(arrays if len(x) == self.m else np.moveaxis(np.squeeze(arrays, 0), -1, 0)))
@@ -49,7 +56,7 @@ class JointLaw(Described, abc.ABC):
         check_room("x", (self.m + 2) * columns[0].size)
         return np.stack(columns, -1)
 
-    def logpdf(self, *x: Any) -> Any:
+    def logpdf(self, *x: ArrayLike) -> np.ndarray:
         """The logarithm of the density."""
         points = self._points(x)
 
@@ -60,14 +67,14 @@ class JointLaw(Described, abc.ABC):
             result[inside] = self._logpdf(rows[inside])
             return result
 
-        return in_parts(part, points.reshape(-1, self.m), self._part).reshape(points.shape[:-1])[()]
+        return in_parts(part, points.reshape(-1, self.m), self._points_at_once).reshape(points.shape[:-1])[()]
 
-    def pdf(self, *x: Any) -> Any:
+    def pdf(self, *x: ArrayLike) -> np.ndarray:
         """The density: 0 outside the support or out of order, and infinite where a degenerate law lives."""
         return np.exp(self.logpdf(*x))
 
-    def rvs(self, size: Any = None, random_state: Any = None) -> np.ndarray:
-        """Random draws, with a last axis of length m."""
+    def rvs(self, size: Size = None, random_state: RandomState = None) -> np.ndarray:
+        """Random draws, of shape (*size, m). `random_state` is a seed or a NumPy generator."""
         shape, rng = draw_arguments(size, random_state, self.m)
         return self._draw(math.prod(shape), rng).reshape(*shape, self.m)
 
@@ -99,16 +106,16 @@ class _Pair(JointLaw):
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         df, first, second = dataclasses.astuple(self._wishart)
-        a, c = first * rng.chisquare(df, count), second * rng.chisquare(df - 1, count)
-        b = second * rng.chisquare(1, count)  # Bartlett's factor is [[√a, 0], [±√b, √c]]
-        large = (a + b + c + np.hypot(a - b - c, 2 * np.sqrt(a * b))) / 2
+        squares = wishart_factors(rng, np.full(count, df), 2) ** 2
+        a, b, c = first * squares[:, 0, 0], second * squares[:, 1, 0], second * squares[:, 1, 1]
+        large = (a + b + c + np.hypot(a - b - c, 2 * np.sqrt(a * b))) / 2  # and the determinant is a·c
         return -np.sort(-self._map.forward(np.column_stack([large, a * c / large])), 1)
 
 
 class _Sampled(JointLaw):
     """The law of a sample. Its density is a Gaussian kernel estimate with Scott's bandwidths."""
 
-    _part = 16
+    _points_at_once = 16  # so that the terms of one step stay in cache
 
     def __init__(self, values: np.ndarray, top: float) -> None:
         self._values, self.m, self._top = values, values.shape[1], top
@@ -116,10 +123,14 @@ class _Sampled(JointLaw):
         self.kind, self.samples = ("point mass", None) if self._fixed.all() else ("empirical", len(values))
 
     @functools.cached_property
-    def _kernels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The mean and the widths; and in those units, each kernel's centre and its log height at the origin."""
-        mean, count = self._values.mean(0), min(_KERNELS, len(self._values))
-        width = self._values.std(0) * count ** (-1 / (self.m + 4))
+    def _bumps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The mean and the widths; and in those units, each bump's centre and its log height at the origin."""
+        mean, count = self._values.mean(0), min(_DENSITY_DRAWS, len(self._values))
+        quartile_spread = np.ptp(np.quantile(self._values, [0.25, 0.75], 0), 0) / _NORMAL_IQR  # safe under heavy tails
+        width = np.minimum(self._values.std(0), quartile_spread) * count ** (-1 / (self.m + 4))
+        distinct = len(np.unique(self._values[:count].astype(np.float32), axis=0))
+        if not width.all() or 2 * distinct < count:
+            raise InputError(f"the law of {self.description} is discrete, so it has no density; use rvs")
         centres = (self._values[:count] - mean) / width
         heights = -np.sum(centres**2, 1) / 2 - np.log(width * (2 * np.pi) ** 0.5).sum() - np.log(count)
         return mean, width, centres, heights
@@ -127,8 +138,8 @@ class _Sampled(JointLaw):
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
         if self._fixed.any():
             return np.where(np.isclose(x, self._values[0], ROUNDING, 0)[:, self._fixed].all(1), np.inf, -np.inf)
-        mean, width, centres, heights = self._kernels
-        x = np.minimum(x - mean, 1e100 * width) / width
+        mean, width, centres, heights = self._bumps
+        x = np.minimum(x - mean, 1e100 * width) / width  # so that its square is finite
         terms = x @ centres.T
         terms += heights
         top = terms.max(1, keepdims=True)
@@ -146,7 +157,7 @@ def _formula(setting: Setting, angles: bool) -> JointLaw | None:
         return None
     if angles and not group.noise:
         return _Sampled(np.zeros((1, setting.model.m)), np.pi / 2)
-    through = ANGLE if angles else power_map(1, 0, group.unit)
+    through = ToAngle() if angles else ToPower(1, 0, group.unit)
     if len(group.spikes) == 1:
         return _Single(Mapped(group.eigenvalue(0, group.unit), through))
     return _Pair(group, through, np.pi / 2 if angles else np.inf)
@@ -156,6 +167,14 @@ def wishart_eigenvalues(
     model: SpikedModel, n: int, *, center: bool = False, samples: int | None = None, seed: int = 0
 ) -> JointLaw:
     """The joint law of φ(W′W), largest first, which α and the tail do not enter. For two Gaussian spikes it is A.3.
+
+    Args:
+        model, n: the population, and the number of observations.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        A `JointLaw` of m numbers.
 
     >>> round(float(wishart_eigenvalues(SpikedModel(sigma2=(2, 1)), 10).logpdf(22, 8)), 9)
     -5.315824906
@@ -170,12 +189,21 @@ def wishart_eigenvalues(
 def canonical_angles(
     model: SpikedModel, n: int, *, center: bool = False, samples: int | None = None, seed: int = 0
 ) -> JointLaw:
-    """The joint limit law of the canonical angles, largest first, by equation 7.
+    """The joint limit law of the canonical angles between span(û_1…û_m) and the spike subspace, by equation 7.
 
-    For two Gaussian spikes it is A.4, which prints its arguments in the other order.
+    Args:
+        model, n: the population, and the number of observations.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        A `JointLaw` of m angles, largest first. For two Gaussian spikes it is A.4, which prints them in reverse.
+
+    >>> canonical_angles(SpikedModel(sigma2=(2, 1)), 10)
+    <Law of the canonical angles: closed form>
     """
     setting = Setting.of(model, n, center, samples, seed)
     setting.directed_group(model.m - 1)
     law = _formula(setting, True)
-    law = law or _Sampled(sample_limit(setting, range(model.m), Limit.canonical_angles), np.pi / 2)
+    law = law or _Sampled(sample_limit(setting, range(model.m), Components.canonical_angles), np.pi / 2)
     return described(law, "the canonical angles")

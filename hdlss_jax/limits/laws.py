@@ -7,14 +7,26 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from hdlss_jax._checks import InputError, brief, check_room, real
 from hdlss_jax.backend.threads import in_parts
-from hdlss_jax.limits.arguments import as_numbers, draw_arguments
+from hdlss_jax.limits.arguments import RandomState, Size, as_numbers, draw_arguments
 
-PART = 2**14  # points at once
+POINTS_AT_ONCE = 2**14  # so that the arrays of one step stay in cache
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom
+_CHANCE_REPEATS = 4  # scores are float32, so a sample of a continuous law repeats a value up to this often
+_FAR = np.array([2.0**40, 2.0**80])  # multiples of a law's median, at which a function shows its order of growth
+
+
+def _evaluate(func: Callable[[Any], ArrayLike] | None, points: np.ndarray) -> np.ndarray:
+    """A user's function at each point. SciPy passes one number at a time, so it need not take arrays."""
+    try:
+        with np.errstate(over="ignore"):
+            return np.broadcast_to(np.asarray(points if func is None else func(points), float), points.shape)
+    except (TypeError, ValueError):
+        return np.fromiter(map(func or float, points), float)
 
 
 class Described:
@@ -45,12 +57,21 @@ AnyLaw = TypeVar("AnyLaw", bound=Described)
 class Law(Described, abc.ABC):
     """The law of one number, with the methods of a frozen SciPy distribution. All take arrays.
 
+    `pdf`, `logpdf`, `cdf` and `sf` take a number or an array of values x, and `ppf` and `isf` one of probabilities q.
+    Each returns an array of the same shape, or a NumPy float for a number.
+
     Attributes:
         atoms: the values that have positive probability. The density there is infinite.
+        tail_index: the order from which the moments are infinite.
+
+    >>> import hdlss_jax as hd
+    >>> law = hd.limits.eigenvalue(hd.SpikedModel(), n=10)  # (χ²_10 + 1)/10
+    >>> law.cdf([1, 2]).round(3).tolist(), round(law.median(), 3), round(law.var(), 3)
+    ([0.468, 0.96], 1.034, 0.2)
     """
 
     atoms = np.empty(0)
-    tail_index = np.inf  # moments of this order and above are infinite
+    tail_index = np.inf
 
     @abc.abstractmethod
     def support(self) -> tuple[float, float]:
@@ -66,14 +87,14 @@ class Law(Described, abc.ABC):
     def _quantile(self, p: np.ndarray, upper: bool) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
-        """Nodes and weights for expectations."""
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """A rule for expectations. The weights may have any sum."""
 
     @abc.abstractmethod
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
 
     @staticmethod
-    def _apply(function: Callable[..., np.ndarray], x: np.ndarray, *arguments: Any) -> Any:
+    def _apply(function: Callable[..., np.ndarray], x: np.ndarray, *arguments: bool) -> np.ndarray:
         def part(points: np.ndarray) -> np.ndarray:
             result, known = np.full(len(points), np.nan), ~np.isnan(points)
             with np.errstate(divide="ignore", over="ignore"):
@@ -81,35 +102,35 @@ class Law(Described, abc.ABC):
             return result
 
         check_room("an argument of this size", 2 * x.size)
-        return in_parts(part, x.ravel(), PART).reshape(x.shape)[()]
+        return in_parts(part, x.ravel(), POINTS_AT_ONCE).reshape(x.shape)[()]
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: ArrayLike) -> np.ndarray:
         """The logarithm of the density."""
         return self._apply(self._logpdf, as_numbers("x", x))
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> np.ndarray:
         """The density: 0 outside the support, and infinite at an atom."""
         return np.exp(self.logpdf(x))
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> np.ndarray:
         """P(X ≤ x)."""
         return self._apply(self._mass, as_numbers("x", x), False)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: ArrayLike) -> np.ndarray:
         """P(X > x)."""
         return self._apply(self._mass, as_numbers("x", x), True)
 
-    def _invert(self, q: Any, upper: bool) -> Any:
+    def _invert(self, q: ArrayLike, upper: bool) -> np.ndarray:
         p = as_numbers("q", q)
         if not np.all((p >= 0) & (p <= 1)):
             raise InputError(f"q must hold probabilities from 0 to 1, not {brief(q)}")
         return self._apply(self._quantile, p, upper)
 
-    def ppf(self, q: Any) -> Any:
+    def ppf(self, q: ArrayLike) -> Any:
         """The quantile function."""
         return self._invert(q, False)
 
-    def isf(self, q: Any) -> Any:
+    def isf(self, q: ArrayLike) -> np.ndarray:
         """The inverse of `sf`."""
         return self._invert(q, True)
 
@@ -118,48 +139,67 @@ class Law(Described, abc.ABC):
         return float(self.ppf(0.5))
 
     def interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        """The interval that holds this probability and leaves equal tails."""
+        """The ends of the interval that holds the probability `confidence` and leaves equal tails."""
         tail = (1 - real("confidence", confidence, 0, 1)) / 2
         return float(self.ppf(tail)), float(self.isf(tail))
 
-    def _rule_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    def _nodes_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
         """Nodes from low to high, and their probabilities: the tanh-sinh rule on the quantile function."""
         upper = bool(self.cdf(low) > 0.5)  # count from the nearer end, to keep a far tail's digits
         start, stop = self.sf([high, low]) if upper else self.cdf([low, high])
-        steps = np.arange(-100, 101) / 32
+        steps = np.arange(-100, 101) / 32  # the last of these is as near to an end as float64 can tell
         shares = special.expit(np.pi * np.sinh(steps))
         p = start + (stop - start) * shares
         weights = (stop - start) * np.pi / 32 * np.cosh(steps) * shares * shares[::-1]
         return self._invert(p, upper), weights * ((p > 0) & (p < 1))
 
+    def _diverges(self, func: Callable[[Any], ArrayLike] | None) -> float:
+        """±∞ if func grows too fast for the law's upper tail to have a mean, and otherwise 0."""
+        median = self.median()
+        try:
+            near, far = _evaluate(func, _FAR * (median if 0 < median < np.inf else 1))
+        except OverflowError:
+            return np.inf
+        with np.errstate(all="ignore"):
+            order = round(np.log(abs(far / near)) / np.log(_FAR[1] / _FAR[0]), 6)
+        return math.copysign(np.inf, far) if np.isinf(far) or (order > 0 and order >= self.tail_index) else 0.0
+
     def expect(
         self,
-        func: Callable[[Any], Any] | None = None,
+        func: Callable[[Any], ArrayLike] | None = None,
         lb: float | None = None,
         ub: float | None = None,
         conditional: bool = False,
     ) -> float:
-        """E func(X) over lb ≤ X ≤ ub, or given that event if `conditional`, for a smooth function of a number."""
-        if lb is None and ub is None:
-            nodes, weights = self._rule()
-            conditional = True  # these weights have any sum
-        else:
-            ends = as_numbers("lb and ub", [-np.inf if lb is None else lb, np.inf if ub is None else ub])
-            if not ends[0] <= ends[1]:
-                raise InputError(f"lb must be at most ub, not {brief(lb)} and {brief(ub)}")
-            nodes, weights = self._rule_between(*ends)
+        """The mean of a function of X.
+
+        Args:
+            func: a smooth function of a number; by default X itself.
+            lb, ub: the bounds of the values that count; by default all do.
+            conditional: whether to divide by the probability that lb ≤ X ≤ ub.
+
+        Returns:
+            E func(X), which is infinite if func grows as fast as x to the power `tail_index`.
+
+        >>> import hdlss_jax as hd
+        >>> round(hd.limits.angle(hd.SpikedModel(), n=10).expect(np.cos), 4)
+        0.9441
+        """
+        low, high = as_numbers("lb and ub", [-np.inf if lb is None else lb, np.inf if ub is None else ub])
+        if not low <= high:
+            raise InputError(f"lb must be at most ub, not {brief(lb)} and {brief(ub)}")
+        if high == np.inf and self.tail_index < np.inf and (infinite := self._diverges(func)):
+            return infinite
+        whole = lb is None and ub is None
+        nodes, weights = self.nodes_and_weights() if whole else self._nodes_between(low, high)
         nodes, weights = nodes[weights > 0], weights[weights > 0]
-        try:
-            values = np.broadcast_to(nodes if func is None else func(nodes), nodes.shape)
-        except (TypeError, ValueError):  # SciPy passes one number at a time, so func need not take arrays
-            values = np.fromiter(map(func or float, nodes), float)
         if conditional and not len(nodes):
             raise InputError("conditional=True needs lb and ub that hold some probability")
-        return float(np.sum(values * weights) / (weights.sum() if conditional else 1))
+        return float(np.sum(_evaluate(func, nodes) * weights) / (weights.sum() if conditional or whole else 1))
 
     def mean(self) -> float:
         """The mean, which may be infinite."""
-        return self.expect() if self.tail_index > 1 else np.inf
+        return self.expect()
 
     def var(self) -> float:
         """The variance, which may be infinite."""
@@ -170,8 +210,8 @@ class Law(Described, abc.ABC):
         """The standard deviation."""
         return self.var() ** 0.5
 
-    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
-        """Random draws. `random_state` is a seed or a NumPy generator."""
+    def rvs(self, size: Size = None, random_state: RandomState = None) -> np.ndarray:
+        """Random draws, in an array of shape `size`. `random_state` is a seed or a NumPy generator."""
         shape, rng = draw_arguments(size, random_state)
         return self._draw(math.prod(shape), rng).reshape(shape)[()]
 
@@ -186,8 +226,9 @@ class Empirical(Law):
         fresh = np.append(True, ~np.isclose(values[1:], values[:-1], ROUNDING, 0))
         distinct, counts = values[fresh], np.diff(np.flatnonzero(fresh), append=len(values))
         self._values, self.samples = np.repeat(distinct, counts), len(values)
-        # Scores are float32, so a continuous law repeats a value now and then.
-        heavy = (counts > min(4, len(values) - 1)) | np.isinf(distinct) | (2 * len(distinct) < len(values))
+        heavy = (
+            (counts > min(_CHANCE_REPEATS, len(values) - 1)) | np.isinf(distinct) | (2 * len(distinct) < len(values))
+        )
         self.atoms, self._rest = distinct[heavy], np.repeat(distinct[~heavy], counts[~heavy])
         self.tail_index = np.inf if np.isfinite(values[-1]) else 0
 
@@ -195,6 +236,7 @@ class Empirical(Law):
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Knots, and the log density at them, between which it is linear."""
         count = len(self._rest)
+        # The bins are even on a normal scale. The end ones hold 10 draws, and their number grows as a kernel's would.
         reach = -special.ndtri(min(10 / count, 0.25))
         inner = count * special.ndtr(np.linspace(-reach, reach, round(3.5 * count**0.2)))
         edges, first = np.unique(self._rest[np.concatenate([[0], inner, [count - 1]]).astype(int)], return_index=True)
@@ -208,7 +250,7 @@ class Empirical(Law):
         return float(self._values[0]), float(self._values[-1])
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        smooth = np.interp(x, *self._curve, -np.inf, -np.inf) if len(self._rest) > 4 else -np.inf
+        smooth = np.interp(x, *self._curve, -np.inf, -np.inf) if len(self._rest) > _CHANCE_REPEATS else -np.inf
         slack = np.nan_to_num(ROUNDING * np.abs(x))
         on_atom = np.searchsorted(self.atoms, x - slack) < np.searchsorted(self.atoms, x + slack, "right")
         return np.where(on_atom, np.inf, smooth)
@@ -221,10 +263,10 @@ class Empirical(Law):
         rank = np.ceil((1 - p if upper else p) * len(self._values)).astype(int)
         return self._values[np.maximum(rank, 1) - 1]
 
-    def _rule(self) -> tuple[np.ndarray, np.ndarray]:
+    def nodes_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
         return self._values, np.ones(len(self._values))
 
-    def _rule_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    def _nodes_between(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
         slack = np.nan_to_num(ROUNDING * np.abs(self._values), posinf=0)
         return self._values, ((low <= self._values + slack) & (self._values - slack <= high)) / len(self._values)
 
@@ -248,6 +290,13 @@ class PointMass(Empirical):
 def described(law: AnyLaw, description: str) -> AnyLaw:
     """The law, named."""
     law.description = description
+    return law
+
+
+def with_tail_index(law: Law, index: float) -> Law:
+    """The law, told from what order its moments are infinite. A point mass has them all."""
+    if law.kind != "point mass":
+        law.tail_index = min(law.tail_index, index)
     return law
 
 

@@ -1,7 +1,9 @@
-"""Integrals of sharply peaked functions, many at once. Integrands are given by their logarithms."""
+"""Integrals of sharply peaked functions, many at once. Integrands are given by their logarithms.
+
+SciPy's `tanhsinh` and `elementwise.find_root` give the same digits in three to seven times as long.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -17,6 +19,14 @@ _GRID = _STEP * np.arange(-143, 144)
 # The trapezoid rule after t = sinh(v)/100: it resolves a peak of width 0.003 and still reaches ±110.
 OFFSETS, LOG_WEIGHTS = np.sinh(_GRID) / 100, np.log(_STEP * np.cosh(_GRID) / 100)
 
+_POINTS_AT_ONCE = 128  # each has 287 nodes, and together they stay in cache
+_FIRST_FALL, _LAST_FALL = 0.5, 70  # of a log density from its peak: panels grow from the first, and exp(−70) is nothing
+_MOST_ROUGH = 40  # panels to halve at once; more would be chasing the noise of an inner integral
+_UNDERFLOW = -750  # below this logarithm a density is 0, and only the logarithm's leading digits can matter
+_LOG_ERROR, _FAR_LOG_ERROR = 3e-11, 1e-7  # allowed in an interpolated log density: absolute, and relative past that
+# The error allowed in a panel's mass: absolute, and relative so that a tail keeps digits; and a mass too small to mind.
+_MASS_ERROR, _RELATIVE_MASS_ERROR, _NO_MASS = 1e-11, 1e-6, 1e-22
+
 _NODES, _WEIGHTS = legendre.leggauss(16)
 _TO_SERIES = legendre.legvander(_NODES, 15) * _WEIGHTS[:, None] * (np.arange(16) + 0.5)
 _TO_POWERS = np.array([np.pad(legendre.leg2poly(row[: i + 1]), (0, 16 - i)) for i, row in enumerate(np.eye(17))]).T
@@ -29,7 +39,7 @@ def _evaluate(log_f: Function, t: np.ndarray) -> np.ndarray:
 
 
 def _peak(log_f: Function, count: int, reach: float, rounds: int) -> np.ndarray:
-    """Where each of `count` functions is largest within ±reach, of shape (count, 1)."""
+    """Where each of `count` functions is largest within ±reach, of shape (count, 1). Each round zooms in 8 times."""
     centre = np.zeros((count, 1))
     for turn in range(rounds):
         t = centre + reach / 8**turn * np.linspace(-1, 1, 17)
@@ -46,7 +56,7 @@ def log_integral(log_f: Callable[[np.ndarray, np.ndarray], np.ndarray], points: 
 
         return special.logsumexp(_evaluate(at, _peak(at, len(column), _REACH, 5) + OFFSETS) + LOG_WEIGHTS, 1)
 
-    return in_parts(part, points.reshape(-1, 1), 128).reshape(points.shape)
+    return in_parts(part, points.reshape(-1, 1), _POINTS_AT_ONCE).reshape(points.shape)
 
 
 def bisect(too_low: Function, low: np.ndarray, high: np.ndarray, steps: int = 50) -> np.ndarray:
@@ -66,13 +76,15 @@ def _graded_panels(log_f: Function) -> np.ndarray:
     falls = _evaluate(log_f, np.array([peak])) - _evaluate(log_f, sides)
     edges = [np.array([peak])]
     for side, fall in zip(sides, falls, strict=True):
-        first, last = np.argmax(fall > 0.5), np.flatnonzero(fall < 70).max(initial=0) + 1
+        first, last = np.argmax(fall > _FIRST_FALL), np.flatnonzero(fall < _LAST_FALL).max(initial=0) + 1
         edges.append(side[min(first, last) : last + 1])
-    found = np.concatenate(edges)
-    return np.unique(np.append(found, np.clip(0, found.min(), found.max())))
+    joined = np.concatenate(edges)
+    return np.unique(np.append(joined, np.clip(0, joined.min(), joined.max())))
 
 
-def _refine(log_f: Function, edges: np.ndarray, is_rough: Callable[..., np.ndarray], depth: int) -> tuple[Any, ...]:
+def _refine(
+    log_f: Function, edges: np.ndarray, is_rough: Callable[..., np.ndarray], depth: int
+) -> tuple[np.ndarray, ...]:
     """Halve the panels that are rough, given their half widths and log_f at their nodes. Returns edges, nodes, logs."""
     left, right, done = edges[:-1], edges[1:], []
     for level in range(depth + 1):
@@ -80,7 +92,7 @@ def _refine(log_f: Function, edges: np.ndarray, is_rough: Callable[..., np.ndarr
         nodes = left[:, None] + half * (1 + _NODES)
         logs = _evaluate(log_f, nodes)
         rough = is_rough(half, logs)
-        rough &= level < depth and rough.sum() < 40  # more would be chasing the noise of an inner integral
+        rough &= level < depth and rough.sum() < _MOST_ROUGH
         done.append((left[~rough], nodes[~rough], logs[~rough]))
         if not rough.any():
             break
@@ -124,15 +136,14 @@ class Interpolant:
     def _fits(logs: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore", over="ignore"):
             error, top = np.abs(logs @ _TO_SERIES[:, -2:]).sum(1), logs.max(1)
-        # Below −750 the density is 0, and only its logarithm's leading digits can matter.
-        return np.isinf(top) | (error < np.where(top < -750, -1e-7 * top, 3e-11))
+        return np.isinf(top) | (error < np.where(top < _UNDERFLOW, -_FAR_LOG_ERROR * top, _LOG_ERROR))
 
     def __call__(self, t: np.ndarray) -> np.ndarray:
         inside = np.clip(t, self._edges[0], self._edges[-1])
-        found = self._series(inside)
-        missed = np.isnan(found) | (t != inside)
-        found[missed] = self._log_f(t[missed])
-        return found
+        logs = self._series(inside)
+        missed = np.isnan(logs) | (t != inside)
+        logs[missed] = self._log_f(t[missed])
+        return logs
 
 
 class Antiderivative:
@@ -147,7 +158,9 @@ class Antiderivative:
     def __init__(self, log_f: Function) -> None:
         def is_rough(half: np.ndarray, logs: np.ndarray) -> np.ndarray:
             series = half * np.exp(logs) @ _TO_SERIES
-            return np.abs(series[:, -2:]).sum(1) > np.minimum(1e-11, 1e-6 * series[:, 0]) + 1e-22
+            return (
+                np.abs(series[:, -2:]).sum(1) > np.minimum(_MASS_ERROR, _RELATIVE_MASS_ERROR * series[:, 0]) + _NO_MASS
+            )
 
         self.edges, nodes, logs = _refine(log_f, _graded_panels(log_f), is_rough, 39)
         values = np.diff(self.edges)[:, None] / 2 * np.exp(logs)
@@ -165,8 +178,8 @@ class Antiderivative:
     def mass(self, t: np.ndarray, upper: bool) -> np.ndarray:
         """The mass above t if `upper`, or else below it."""
         inside = np.clip(t, self.edges[0], self.edges[-1])
-        found = (self._above if upper else self._below)(inside)
-        return np.where(t == inside, np.clip(found, 0, 1), (t < inside) == upper)
+        masses = (self._above if upper else self._below)(inside)
+        return np.where(t == inside, np.clip(masses, 0, 1), (t < inside) == upper)
 
     def grid(self, upper: bool) -> tuple[np.ndarray, np.ndarray]:
         """Rising masses, and the points that have them, so close that a line between two is a fair inverse."""

@@ -3,18 +3,18 @@
 import dataclasses
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hdlss_jax._checks import InputError, integer
 from hdlss_jax.limits.arguments import check_plain_model
 from hdlss_jax.limits.conditions import BOUNDARY, CONSISTENT, spike_regime
-from hdlss_jax.limits.continuous import Positive, ScaledChiSquare, Tabulated
+from hdlss_jax.limits.continuous import PositiveLaw, ScaledChiSquare, Tabulated
 from hdlss_jax.limits.two_spikes import Wishart2
 from hdlss_jax.model.growth import Growth, tail_growth
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 
-MAX_SAMPLES = 10**8
+MIN_SAMPLES, MAX_SAMPLES = 100, 10**8  # fewer give no density, and more take minutes to draw and sort
 _QUADRATURE_RANGE = 1e13  # of variance ratios, beyond which a law of two spikes is sampled
 
 
@@ -44,7 +44,7 @@ class Group(NamedTuple):
         """The law of W′W/unit for two Gaussian spikes."""
         return Wishart2(self.df, *(variance / self.unit for variance in self.variances))
 
-    def eigenvalue(self, component: int, divisor: float = 1.0) -> Positive:
+    def eigenvalue(self, component: int, divisor: float = 1.0) -> PositiveLaw:
         """The law of φ/divisor, for one or two Gaussian spikes."""
         if len(self.spikes) == 1:
             return ScaledChiSquare(self.df, self.variances[0] / divisor)
@@ -62,19 +62,19 @@ class Setting:
     seed: int = 0
 
     @classmethod
-    def of(cls, model: Any, n: Any, center: Any, samples: Any, seed: Any) -> "Setting":
+    def of(cls, model: SpikedModel, n: int, center: bool, samples: int | None, seed: int) -> "Setting":
         """From a user's arguments."""
         n = check_plain_model(model).check_n(n, center)
-        samples = None if samples is None else integer("samples", samples, 100, MAX_SAMPLES)
+        samples = None if samples is None else integer("samples", samples, MIN_SAMPLES, MAX_SAMPLES)
         return cls(model, n, bool(center), samples, integer("seed", seed, 0, 2**64 - 1))
 
-    def component(self, value: Any) -> int:
+    def component(self, value: int) -> int:
         """The number of a sample component, from 0."""
         return integer("component", value, 0, self.n - self.center - 1)
 
     @functools.cached_property
     def growth(self) -> Growth:
-        """Of the tail's sum."""
+        """How the tail grows with d."""
         return tail_growth(self.model)
 
     @functools.cached_property
@@ -93,7 +93,7 @@ class Setting:
         return tuple(groups)
 
     @property
-    def random_noise(self) -> bool:
+    def noise_is_random(self) -> bool:
         """Whether the tail's Gram matrix tends to τ²·diag(r²), and not to τ²·I."""
         return self.model.scores.scales_observations and self.growth.level > 0
 
@@ -112,7 +112,7 @@ class Setting:
 
     def has_formula(self, group: Group) -> bool:
         """Whether the group's W′W is χ² or the Wishart matrix of Appendix A, beside noise that is a constant."""
-        if not isinstance(self.model.spike_law, Gaussian) or (group.noise and self.random_noise):
+        if not isinstance(self.model.spike_law, Gaussian) or (group.noise and self.noise_is_random):
             return False
         ratios = (variance / group.unit for variance in group.variances)
         moderate = all(1 / _QUADRATURE_RANGE < ratio < _QUADRATURE_RANGE for ratio in ratios)

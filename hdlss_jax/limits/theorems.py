@@ -1,12 +1,7 @@
 """Theorems 1 to 3 and equations 7 and 8, as laws of one number.
 
-Every function takes a model and n, and then:
-
-    center: whether the sample mean is subtracted. The limit is exact: W becomes the centred W̃.
-    samples, seed: for a law that has to be sampled. By default there are up to 100,000 draws.
-
-Components count from 0. With an exponent for each spike, W holds the spikes of one exponent, after
-the scores of those with larger exponents are projected out.
+With an exponent for each spike, W holds the spikes of one exponent, after the scores of those with larger exponents
+are projected out. For centred data the limit is exact too: W becomes the centred W̃.
 """
 
 import functools
@@ -14,18 +9,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hdlss_jax._checks import MAX_D, integer
-from hdlss_jax.limits.continuous import ANGLE, COSINE, Mapped, RandomSign, Tabulated, power_map, sine_map
-from hdlss_jax.limits.laws import Law, PointMass, described, from_sample
-from hdlss_jax.limits.sampling import Limit, sample_limit
+from hdlss_jax._checks import MAX_D, InputError, integer
+from hdlss_jax.limits.continuous import Mapped, RandomSign, Tabulated
+from hdlss_jax.limits.laws import Law, PointMass, described, from_sample, with_tail_index
+from hdlss_jax.limits.maps import ToAngle, ToCosine, ToPower, ToSineDistance
+from hdlss_jax.limits.moments import eigenvalue_tail_index
+from hdlss_jax.limits.sampling import Components, sample_limit
 from hdlss_jax.limits.setting import Setting
+from hdlss_jax.model.scores import BlockT, Gaussian, Laplace, MultivariateT, Rademacher, StudentT, Uniform
 from hdlss_jax.model.spiked import SpikedModel
+
+_SYMMETRIC = Gaussian, Rademacher, Uniform, Laplace, StudentT, BlockT, MultivariateT
 
 
 def _sampled(
-    setting: Setting, which: Sequence[int], statistic: Callable[[Limit], np.ndarray], directions: bool = False
+    setting: Setting, wanted: Sequence[int], statistic: Callable[[Components], np.ndarray], directions: bool = False
 ) -> Law:
-    return from_sample(sample_limit(setting, which, statistic, directions))
+    return from_sample(sample_limit(setting, wanted, statistic, directions))
 
 
 def eigenvalue_power(model: SpikedModel, component: int) -> float:
@@ -38,7 +38,14 @@ def eigenvalue(
 ) -> Law:
     """The limit law of λ̂_i / max(d^α_i, d), by Theorems 1(i) and 2(i).
 
-    It is φ_i(W′W)/n above the boundary, (φ_i(W′W) + τ²)/n on it, and τ²/n below it and for i > m.
+    Args:
+        model, n: the population, and the number of observations.
+        component: i, from 0.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        The `Law` of φ_i(W′W)/n above the boundary, (φ_i(W′W) + τ²)/n on it, and τ²/n below it and for i > m.
 
     >>> round(eigenvalue(SpikedModel(sigma2=4), 10).mean(), 9)
     4.1
@@ -49,20 +56,21 @@ def eigenvalue(
     law: Law
     if (group.alpha if group else setting.growth.boundary) < power:
         law = PointMass(0)
-    elif group is None and not setting.random_noise:
+    elif group is None and not setting.noise_is_random:
         law = PointMass(setting.growth.level / n)
     elif group and setting.has_formula(group):
-        law = Mapped(group.eigenvalue(i, n), power_map(1, group.noise / n))
+        law = Mapped(group.eigenvalue(i, n), ToPower(1, group.noise / n))
     else:
         law = _sampled(setting, [i], lambda limit: limit.values[:, 0] * (limit.powers[:, 0] == power) / n)
+        law = with_tail_index(law, eigenvalue_tail_index(setting, i))
     return described(law, f"λ̂_{i + 1}/d{f'^{power:g}' * (power != 1)}")
 
 
 def _direction(setting: Setting, i: int, j: int, as_angle: bool) -> Law:
     """The law of û_i′u_j, or of its arccosine."""
-    group, m, through = setting.directed_group(i), setting.model.m, ANGLE if as_angle else COSINE
+    group, m, through = setting.directed_group(i), setting.model.m, ToAngle() if as_angle else ToCosine()
     formula = group and setting.has_formula(group) and group.spikes[0] == group.first
-    if j >= m or (group is None and not setting.random_noise) or (group and formula and j not in group.spikes):
+    if j >= m or (group is None and not setting.noise_is_random) or (group and formula and j not in group.spikes):
         return PointMass(np.pi / 2 if as_angle else 0)
     if group and formula and len(group.spikes) == 1:
         return Mapped(group.eigenvalue(i, group.noise), through) if group.noise else PointMass(0 if as_angle else 1)
@@ -71,10 +79,18 @@ def _direction(setting: Setting, i: int, j: int, as_angle: bool) -> Law:
         size = Mapped(Tabulated(density), through)
         return size if i == j else RandomSign(size)
 
-    def statistic(limit: Limit) -> np.ndarray:
+    def statistic(limit: Components) -> np.ndarray:
         if as_angle:
             return limit.angle(j)
-        return np.where(limit.loadings[:, 0, i if i < m else 0] < 0, -1, 1) * limit.loadings[:, 0, j] + 0.0
+        signing = i if i < m and setting.model.variances[i] else 0
+        signs, loadings = limit.loadings[:, 0, signing], limit.loadings[:, 0, j]
+        # A loading that vanishes in the limit still sets the sign, which is a fair coin only for symmetric scores.
+        if loadings.any() and not signs.any() and not isinstance(setting.model.spike_law, _SYMMETRIC):
+            raise InputError(
+                f"model has no limit law for the sign of û_{i + 1}′u_{j + 1}: it is set by û_{i + 1}′u_{signing + 1}, "
+                "which tends to 0, and the spike scores may be skewed"
+            )
+        return np.where(signs < 0, -1, 1) * loadings + 0.0
 
     return _sampled(setting, [i], statistic, directions=True)
 
@@ -89,9 +105,18 @@ def inner_product(
     samples: int | None = None,
     seed: int = 0,
 ) -> Law:
-    """The limit law of û_i′u_j, by Theorem 2(ii): v_ij(W′W)/√(1 + τ²/φ_i(W′W)), with û_i′u_i ≥ 0.
+    """The limit law of û_i′u_j, by Theorem 2(ii).
 
-    `component` is i, and `direction` is j, by default i. Above the boundary τ² drops out.
+    As in `hd.simulate`, û_i is signed so that û_i′u_i ≥ 0, or û_i′u_1 ≥ 0 if i > m or spike i has no variance.
+
+    Args:
+        model, n: the population, and the number of observations.
+        component, direction: i and j, from 0. By default j is i.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        The `Law` of v_ij(W′W)/√(1 + τ²/φ_i(W′W)). Above the boundary τ² drops out.
 
     >>> inner_product(SpikedModel(sigma2=(4, 1)), 10, direction=1)
     <Law of û_1′u_2: quadrature>
@@ -107,7 +132,14 @@ def angle(
 ) -> Law:
     """The limit law of Angle(û_i, u_i) in radians, by Theorems 1(ii) and 2(ii).
 
-    For one Gaussian spike it is atan √(τ²/(σ²χ²_n)) on the boundary, 0 above it and π/2 below it.
+    Args:
+        model, n: the population, and the number of observations.
+        component: i, from 0.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        A `Law`. For one Gaussian spike it is atan √(τ²/(σ²χ²_n)) on the boundary, 0 above it and π/2 below it.
 
     >>> round(angle(SpikedModel(), 10).median(), 6)
     0.316201
@@ -122,27 +154,53 @@ def angle(
 def subspace_angle(
     model: SpikedModel, n: int, *, component: int = 0, center: bool = False, samples: int | None = None, seed: int = 0
 ) -> Law:
-    """The limit law of the angle between û_i and span(u_1…u_m), by Theorem 3: atan √(τ²/φ_i(W′W))."""
+    """The limit law of the angle between û_i and span(u_1…u_m), by Theorem 3.
+
+    Args:
+        model, n: the population, and the number of observations.
+        component: i, from 0.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        The `Law` of atan √(τ²/φ_i(W′W)), in radians.
+
+    >>> round(subspace_angle(SpikedModel(sigma2=(1, 1)), 10).mean(), 3)
+    0.273
+    """
     setting = Setting.of(model, n, center, samples, seed)
     i = setting.component(component)
     group = setting.directed_group(i)
     law: Law
-    if group is None and not setting.random_noise:
+    if group is None and not setting.noise_is_random:
         law = PointMass(np.pi / 2)
     elif group and setting.has_formula(group):
-        law = Mapped(group.eigenvalue(i, group.noise), ANGLE) if group.noise else PointMass(0)
+        law = Mapped(group.eigenvalue(i, group.noise), ToAngle()) if group.noise else PointMass(0)
     else:
-        law = _sampled(setting, [i], Limit.angle)
+        law = _sampled(setting, [i], Components.angle)
     return described(law, f"the angle between û_{i + 1} and the spike subspace")
 
 
 def canonical_angle(
     model: SpikedModel, n: int, *, component: int = 0, center: bool = False, samples: int | None = None, seed: int = 0
 ) -> Law:
-    """The limit law of one canonical angle, where 0 is the largest: by equation 7, Theorem 3's in reverse order."""
+    """The limit law of one canonical angle between span(û_1…û_m) and the spike subspace, by equation 7.
+
+    Args:
+        model, n: the population, and the number of observations.
+        component: which angle, from 0 for the largest.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        A `Law` in radians: under condition (c1), those of `subspace_angle` in reverse order.
+
+    >>> round(canonical_angle(SpikedModel(sigma2=(1, 1)), 10, component=1).mean(), 3)
+    0.273
+    """
     setting = Setting.of(model, n, center, samples, seed)
     i = integer("component", component, 0, model.m - 1)
-    if setting.random_noise:
+    if setting.noise_is_random:
         law = _sampled(setting, range(model.m), lambda limit: limit.canonical_angles()[:, i])
     else:
         law = subspace_angle(model, n, component=model.m - 1 - i, center=center, samples=samples, seed=seed)
@@ -160,22 +218,42 @@ def _distance(setting: Setting, largest: bool) -> Law:
     if setting.has_formula(last) and not last.noise:
         return PointMass(lost**0.5)
     if setting.has_formula(last) and (largest or len(last.spikes) == 1):
-        return Mapped(last.eigenvalue(m - lost - 1, last.noise), sine_map(1, lost))
+        return Mapped(last.eigenvalue(m - lost - 1, last.noise), ToSineDistance(1, lost))
     if setting.has_formula(last):
-        return Mapped(Tabulated(last.wishart.sines), sine_map(2, lost))
+        return Mapped(Tabulated(last.wishart.sines), ToSineDistance(2, lost))
     order = np.inf if largest else 2
     return _sampled(setting, range(m), lambda limit: np.linalg.norm(np.sin(limit.canonical_angles()), order, 1))
 
 
 def gap_distance(model: SpikedModel, n: int, *, center: bool = False, samples: int | None = None, seed: int = 0) -> Law:
-    """The limit law of the sine of the largest canonical angle (§3.3): 1/√(1 + φ_m(W′W)/τ²)."""
+    """The limit law of the sine of the largest canonical angle (§3.3).
+
+    Args:
+        model, n: the population, and the number of observations.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        The `Law` of 1/√(1 + φ_m(W′W)/τ²).
+
+    >>> round(gap_distance(SpikedModel(sigma2=(2, 1)), 10).median(), 3)
+    0.347
+    """
     return described(_distance(Setting.of(model, n, center, samples, seed), True), "the gap distance")
 
 
 def sine_distance(
     model: SpikedModel, n: int, *, center: bool = False, samples: int | None = None, seed: int = 0
 ) -> Law:
-    """The limit law of the Euclidean sine distance, by equation 8 and A.5: √(Σ_i 1/(1 + φ_i(W′W)/τ²)).
+    """The limit law of the Euclidean sine distance, by equation 8 and A.5.
+
+    Args:
+        model, n: the population, and the number of observations.
+        center: whether the sample mean is subtracted.
+        samples, seed: how many draws, and which, if the law has no formula. By default there are up to 100,000.
+
+    Returns:
+        The `Law` of √(Σ_i 1/(1 + φ_i(W′W)/τ²)).
 
     >>> round(float(sine_distance(SpikedModel(sigma2=(2, 1)), 10).cdf(0.42)), 9)
     0.543751984
