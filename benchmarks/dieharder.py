@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.random import bits, rows
 
 # Those that dieharder rates as good, less the ones that each take many minutes.
@@ -48,7 +48,7 @@ def main() -> None:
                 "assessment",
             ]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
-                with double_precision(), contextlib.suppress(BrokenPipeError):
+                with in_jax(), contextlib.suppress(BrokenPipeError):
                     for segment in segments:
                         process.stdin.write(np.asarray(make(segment, axis)).data)
                 lines += [f"{name}|{line.replace(' ', '')}" for line in process.stdout.read().decode().splitlines()]

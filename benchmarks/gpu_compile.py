@@ -24,7 +24,7 @@ import numpy as np
 import nvidia
 from jax.experimental import topologies
 
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.gram.gpu.fused import Blocking
 from hdlss_jax.gram.gpu.mosaic import tile_sums
 from hdlss_jax.gram.gpu.packing import GROUP, Packing
@@ -74,7 +74,7 @@ def absent_card(arch: str) -> Iterator[Any]:
     topology = topologies.get_topology_desc(platform="cuda", target_config=description(arch), topology="1x1x1")
     mesh = jax.sharding.Mesh(np.array(topology.devices), ("card",))
     with (
-        double_precision(),
+        in_jax(),
         jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
         # With no device to ask, Mosaic assumes an H100.
         mock.patch("jax.experimental.mosaic.gpu.utils._infer_arch", lambda: (CARDS[arch][0], 0)),

@@ -16,8 +16,8 @@ from hdlss_jax.backend.devices import find_devices
 from hdlss_jax.bench import stages
 from hdlss_jax.bench.suite import describe
 from hdlss_jax.bench.timing import Timing, Work, kernel_work, time_together
-from hdlss_jax.engine import selection, sizes
-from hdlss_jax.engine.streams import Kernel, sum_rows
+from hdlss_jax.engine import selection
+from hdlss_jax.engine.streams import Stream, choose_tiling, sum_rows
 from hdlss_jax.engine.trial import MAX_BIAS, MAX_ERROR
 from hdlss_jax.gram.gpu.fused import Blocking
 from hdlss_jax.gram.stream import Tiling
@@ -49,7 +49,7 @@ class Parts:
             self.failed = True
             return {"failed": f"{type(error).__name__}: {error}"[:500]}
 
-    def _sum(self, blocking: Blocking | None, kernel: Kernel, d: int, double: bool = False) -> Work:
+    def _sum(self, blocking: Blocking | None, kernel: Stream, d: int, double: bool = False) -> Work:
         """One launch's replicates through d rows, with the fused kernel if there is a blocking."""
         function = selection.Fused(blocking) if blocking and self.gpu else sum_rows
         keys = np.arange(2 * kernel.tiling.replicates, dtype=np.uint32).reshape(-1, 2)
@@ -64,7 +64,7 @@ class Parts:
         d, tiling = (10**9, Tiling(2, 256, SEGMENT)) if self.gpu else (10**5, Tiling(2, 1, SEGMENT))
 
         def trace(blocking: Blocking | None, double: bool = False) -> float:
-            work = self._sum(blocking, Kernel(Gaussian(), 32, tiling, True), d, double)
+            work = self._sum(blocking, Stream(Gaussian(), 32, tiling, True), d, double)
             return float(np.einsum("rii->", np.asarray(work.run(work.least))))
 
         exact = trace(None, True)
@@ -139,14 +139,14 @@ class Parts:
             return {"entries/s": self._time([work], 0.05, 3)[0].rates(entries)}
 
         for n, blocking, scale in cases if self.gpu else cases[-1:]:
-            tiling = sizes.choose_tiling(n, d, 2**20, self.gpu)
+            tiling = choose_tiling(n, d, 2**20, "gpu" if self.gpu else "cpu")
             tiling = tiling._replace(replicates=max(1, int(tiling.replicates * scale)))
-            work = self._sum(blocking, Kernel(Gaussian(), n, tiling, True), d)
+            work = self._sum(blocking, Stream(Gaussian(), n, tiling, True), d)
             setting = {"n": n, "groups": blocking.groups, "strips": blocking.strips} | tiling._asdict()
             yield setting | self._attempt(rate, work, tiling.replicates * n * d)
 
 
-def _rows_from_one(static: tuple[Callable[..., Any], Kernel], keys: Any, d: Any, double: Any) -> Any:
+def _rows_from_one(static: tuple[Callable[..., Any], Stream], keys: Any, d: Any, double: Any) -> Any:
     function, kernel = static
     return function(kernel, Constant(), keys, len(keys), np.int64(1), d, double)
 

@@ -13,10 +13,10 @@ from typing import Any
 import harness
 import jax
 import peers
+from hdlss_jax.engine.sizes import choose_batch
 
 import hdlss_jax as hd
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.engine.sizes import choose_batch
 
 M, T = hd.SpikedModel, hd.tails
 POWER = M(tail=T.PowerLaw(0.5))

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from hdlss_jax.analysis.tables import export
     from hdlss_jax.engine import geometry, statistics
     from hdlss_jax.engine.draw import draw
-    from hdlss_jax.engine.fields import Replicate, Statistic
-    from hdlss_jax.engine.replicate import key, replicate
+    from hdlss_jax.engine.evaluation import Statistic
+    from hdlss_jax.engine.replicate import Replicate, key, replicate
     from hdlss_jax.engine.result import Result
     from hdlss_jax.engine.simulate import simulate
     from hdlss_jax.inference import dual_pca, fit, plan, read_matrix
@@ -39,8 +39,8 @@ _MEMBERS = {
     "analysis.summary": ("summarize",),
     "analysis.tables": ("export",),
     "engine.draw": ("draw",),
-    "engine.fields": ("Replicate", "Statistic"),
-    "engine.replicate": ("key", "replicate"),
+    "engine.evaluation": ("Statistic",),
+    "engine.replicate": ("Replicate", "key", "replicate"),
     "engine.result": ("Result",),
     "engine.simulate": ("simulate",),
     "inference": ("dual_pca", "fit", "plan", "read_matrix"),

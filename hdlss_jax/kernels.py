@@ -1,46 +1,23 @@
 """The two halves of the pipeline, for a caller's own generator."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from hdlss_jax._checks import MAX_N, InputError, flag, integer
-from hdlss_jax.backend.precision import double_precision, sealed
+from hdlss_jax.backend.float64 import call_in_float64
+from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine.fields import FIELDS, Decomposition, Measurements
 from hdlss_jax.gram.stream import outer
-from hdlss_jax.linalg.angles import measure
-from hdlss_jax.linalg.components import components
+from hdlss_jax.linalg.components import solve
 from hdlss_jax.linalg.dual import Dual
+from hdlss_jax.linalg.policy import Problem
 from hdlss_jax.random.bits import CHUNK
 
 __all__ = ["Decomposition", "decompose", "gram"]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Decomposition:
-    """What PCA finds in one data set, for k components, m spikes and q population directions.
-
-    Attributes:
-        eigenvalues: (k,) λ̂_i of XX′/n, descending.
-        inner_products: (k, q) û_i′u_j, with û_i′u_i ≥ 0, or û_i′u_1 ≥ 0 for i > q.
-        angles: (min(k, q),) between û_i and u_i, in radians.
-        subspace_angles: (k,) between û_i and span(u_1…u_m).
-        canonical_angles: (m,) between span(û_1…û_m) and span(u_1…u_m), largest first.
-        gap_distance: the sine of the largest canonical angle.
-        sine_distance: the Euclidean norm of the canonical angles' sines.
-    """
-
-    eigenvalues: Any
-    inner_products: Any
-    angles: Any
-    subspace_angles: Any
-    canonical_angles: Any
-    gap_distance: Any
-    sine_distance: Any
 
 
 def _product(_: None, chunks: Array) -> Array:
@@ -48,11 +25,16 @@ def _product(_: None, chunks: Array) -> Array:
 
 
 def gram(chunk_fn: Callable[[Array], Array], d: int, *, chunk: int = CHUNK) -> Array:
-    """Σ_i x_i x_i′ over d rows, as an n×n float64 matrix, without holding the rows.
+    """Σ_i x_i x_i′ over d rows, without holding the rows.
 
-    `chunk_fn(rows)` takes a vector of `chunk` consecutive row numbers, and returns those rows of X
-    as the columns of an (n, chunk) array. Numbers past the end repeat d − 1, and are left out of
-    the sum. Products within a chunk keep that array's type; the sum across chunks is float64.
+    Args:
+        chunk_fn: takes a vector of `chunk` consecutive row numbers, and returns those rows of X as the columns
+            of an (n, chunk) array. Numbers past the end repeat d − 1, and are left out of the sum.
+        d: how many rows.
+        chunk: how many are made at once.
+
+    Returns:
+        An n×n matrix. Products within a chunk keep that array's type; the sum across chunks is float64.
 
     >>> x = jnp.arange(6.0).reshape(2, 3)
     >>> gram(lambda rows: x[:, rows], 3).tolist()
@@ -69,37 +51,48 @@ def gram(chunk_fn: Callable[[Array], Array], d: int, *, chunk: int = CHUNK) -> A
     def add(index: Array, total: Array) -> Array:
         left = d - 1 - index * chunk
         x = chunk_fn(index * chunk + jnp.minimum(offsets, left))  # under the caller's own settings
-        with double_precision():
+        with in_jax():
             x = jnp.where(offsets <= left, x, 0).astype(jnp.promote_types(x.dtype, jnp.float32))
-            return total + sealed(_product, None, x[None])[0]
+            return total + call_in_float64(_product, None, x[None])[0]
 
-    with double_precision():
+    with in_jax():
         zero = jnp.zeros((shape[0], shape[0]))
     return lax.fori_loop(0, -(-d // chunk), add, zero)
 
 
-def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> dict[str, Array]:
-    k, center = static
-    _, n, m = spikes.shape
+def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> Mapping[str, Array]:
+    (k, center), (_, n, m) = static, spikes.shape
     rows, tail = spikes.astype(jnp.float64).T, tail.astype(jnp.float64)
     size = lax.stop_gradient(jnp.abs(tail).max((1, 2)))
     unit = jnp.where(size > 0, size, 1)
-    parts = Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
-    found = components(parts.centred() if center else parts, max(k, m), m, vectors=False, discrete=True, light=False)
-    fields = measure(found._replace(values=found.values * unit), n, k)
-    return {name: jnp.moveaxis(value, -1, 0) for name, value in fields.items()}
+    data = Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
+    problem = Problem("matrix", n - center, m, m, max(k, m), vectors=False, repeats=True, writes_matrix=True)
+    components, _ = solve(data.centred() if center else data, problem, None)
+    return Measurements(components, data, unit, n, k).of(FIELDS)
 
 
-def decompose(W: Any, T: Any, *, components: int | None = None, center: bool = False) -> Decomposition:
+def decompose(
+    W: ArrayLike | Sequence[Sequence[float]],
+    T: ArrayLike | Sequence[Sequence[float]],
+    *,
+    components: int | None = None,
+    center: bool = False,
+) -> Decomposition[Array]:
     """PCA of the data whose dual is n·S_D = WW′ + T, in float64.
 
-    Column j of W (n×m) is the data's coordinate along u_j, and T (n×n, positive semidefinite) is
-    the Gram matrix of all other coordinates. Both may be traced.
+    Args:
+        W: n×m, where column j is the data's coordinate along u_j. It may be traced, and so may T.
+        T: n×n and positive semidefinite, the Gram matrix of all the other coordinates.
+        components: how many; by default all.
+        center: whether to subtract the sample mean.
+
+    Returns:
+        The eigenvalues, inner products and angles.
 
     >>> decompose([[3.0], [0.0]], jnp.eye(2)).eigenvalues.round(9).tolist()
     [5.0, 0.5]
     """
-    with double_precision():
+    with in_jax():
         W, T = jnp.asarray(W), jnp.asarray(T)
         if W.ndim != 2 or T.shape != (len(W), len(W)):
             raise InputError(f"W must be n×m and T n×n, not {W.shape} and {T.shape}; use jax.vmap for a batch")
@@ -107,5 +100,5 @@ def decompose(W: Any, T: Any, *, components: int | None = None, center: bool = F
         if not 1 <= W.shape[1] <= rank:
             raise InputError(f"W must have from 1 to {rank} columns, one for each spike, not {W.shape[1]}")
         k = rank if components is None else integer("components", components, 1, rank)
-        fields = sealed(_decompose, (k, bool(center)), W[None], T[None])
+        fields = call_in_float64(_decompose, (k, bool(center)), W[None], T[None])
         return Decomposition(**{name: value[0] for name, value in fields.items()})

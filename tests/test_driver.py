@@ -16,7 +16,7 @@ from oracles import FIELDS
 
 import hdlss_jax as hd
 from hdlss_jax.cli.main import run
-from hdlss_jax.engine import progress, sizes
+from hdlss_jax.engine import costs, progress
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
 POWER = M(2.0, tail=T.PowerLaw(0.5))
@@ -28,11 +28,11 @@ def assert_same(a, b, count, tolerance):
 
 
 @pytest.mark.parametrize(("model", "d", "tolerance"), [(M(2.0), 10**9, 1e-8), (POWER, 100_000, 1e-6)])
-def test_batch_threads_and_count_do_not_change_the_values(model, d, tolerance, monkeypatch):
-    options = {"n": 6, "d": d, "seed": 3}
+def test_batch_threads_and_count_do_not_change_the_values(model, d, tolerance, compile, monkeypatch):
+    options = {"n": 6, "d": d, "seed": 3, "compile": compile}
     first = hd.simulate(model, replicates=37, **options)
     assert_same(first, hd.simulate(model, replicates=5, threads=1, **options), 5, 1e-12)
-    monkeypatch.setattr(sizes, "task_cost", lambda wide: 3e4)  # many tasks to a replicate
+    monkeypatch.setattr(costs, "task_seconds", lambda on_gpu: 3e-5)  # many tasks to a replicate
     assert_same(first, hd.simulate(model, replicates=7, threads=3, batch_size=3, **options), 7, tolerance)
     assert not np.allclose(first.angles[:5], hd.simulate(model, replicates=5, **options | {"seed": 4}).angles)
 
@@ -41,7 +41,7 @@ def test_batch_threads_and_count_do_not_change_the_values(model, d, tolerance, m
 def test_new_numbers_compile_nothing(method):
     def simulate(sigma2, alpha, d, replicates, seed):
         model = M(sigma2, alpha, sigma2 / 2, tail=T.PowerLaw(alpha / 4) if method == "stream" else T.Flat())
-        assert hd.simulate(model, n=6, d=d, replicates=replicates, seed=seed).limit is not None
+        assert hd.simulate(model, n=6, d=d, replicates=replicates, seed=seed, compile=True).limit is not None
 
     simulate(1.0, 1.0, 100_000, 3, 0)
     events = []

@@ -11,7 +11,7 @@ from oracles import FIELDS, assert_accurate, brute_force, high_precision
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.gram import wishart
 from hdlss_jax.random import bits
@@ -22,7 +22,7 @@ M, S, T = hd.SpikedModel, hd.scores, hd.tails
 
 @functools.cache
 def chi_squares(df):
-    with double_precision():
+    with in_jax():
         key = bits.key_words(jax.random.key_data(hd.key(0, range(2000))))
         return np.asarray(jax.jit(chi_square)(key, np.float64(df), bits.iota(100, 1), np.uint32(0))).ravel()
 
@@ -112,13 +112,13 @@ def test_bins_match_two_moments_and_report_the_error_in_the_third(tail, toleranc
     model, d = M(tail=tail), 10**6
     plan = make_plan(model, n=20, d=d, method="binned", tolerance=tolerance)
     values, constants = model.eigenvalues(d, d), plan.constants
-    held = np.concatenate([constants.dominant_values, *(values[p.start : p.stop] for p in plan.pieces)])
-    sums = [np.sum(held**p) + constants.block_scales**p @ constants.block_dfs for p in (1, 2, 3)]
+    held = np.concatenate([constants.dominant_values, *(values[p.start : p.stop] for p in plan.streamed)])
+    sums = [np.sum(held**p) + constants.wishart_scales**p @ constants.wishart_dfs for p in (1, 2, 3)]
     exact = [np.sum(values[1:] ** p) for p in (1, 2, 3)]
     np.testing.assert_allclose(sums[:2], exact[:2], rtol=1e-10)
     assert 8 * (exact[2] - sums[2]) / (2 * exact[1]) ** 1.5 == pytest.approx(plan.error_bound, abs=1e-10)
     assert plan.error_bound <= tolerance
-    assert np.all(constants.block_dfs[constants.block_dfs > 0] > 19)
+    assert np.all(constants.wishart_dfs[constants.wishart_dfs > 0] > 19)
 
 
 def test_binned_trace_has_the_right_mean_and_variance_at_huge_d():
@@ -142,7 +142,7 @@ def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k):
     for alpha, d in [((3, 2, 1), 10**15), ((3, 3, 3), 10**8), ((1, 1, 1), 10**12)][: 3 if n == 10 else 2]:
         model = M(1.0, alpha[:m])
         result = hd.simulate(model, n=n, d=d, replicates=1, seed=5, components=k)
-        with double_precision():
+        with in_jax():
             z, factor = (np.asarray(x, float) for x in draws(jax.random.key_data(hd.key(5))[None], jnp.float64(d - m)))
         corner = np.linalg.qr(z.T, mode="r") * np.sqrt(model.eigenvalues(d))
         # LAPACK's Householder signs are the engine's too.

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from hdlss_jax.backend import executables
-from hdlss_jax.backend.barrier import once
+from hdlss_jax.backend.barrier import computed_once
 
 
 def scale(factor, x):
     for _ in range(10):  # ten unlike loops, so that their mappings stand out from the allocator's
-        x = once(x + factor)[1:]
+        x = computed_once(x + factor)[1:]
     return x
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import hdlss_jax as hd
 from hdlss_jax.engine import selection
-from hdlss_jax.engine.streams import Kernel, sum_rows
+from hdlss_jax.engine.streams import Stream, sum_rows
 from hdlss_jax.engine.trial import run_trial
 from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.shapes import Power
@@ -51,7 +51,7 @@ def assert_same(ours, theirs, d, tolerance):
     ids=str,
 )
 def test_fused_kernel_passes_its_trial(gpu, fusing, law, n):
-    trial = run_trial(selection.FUSED, Kernel(law, n, Tiling(8, 4, SEGMENT), True), Power(0.5), gpu)
+    trial = run_trial(selection.FUSED, Stream(law, n, Tiling(8, 4, SEGMENT), True), Power(0.5), gpu)
     assert trial.fault is None
 
 

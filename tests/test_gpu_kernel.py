@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine.selection import OLDEST_JAX
 from hdlss_jax.engine.trial import MAX_BIAS
 from hdlss_jax.gram.gpu.fused import Blocking, fused_gram
@@ -65,7 +65,7 @@ def fused(law, n, shape, count, start, stop, tiling, size=None, **blocking):
         return fused_gram(keys, *rows, law=law, n=n, weights=shape.values, **options)
 
     keys = np.asarray(jax.random.key_data(hd.key(5, range(size or tiling.replicates))))
-    with double_precision():
+    with in_jax():
         return np.asarray(jax.jit(gram)(keys, count, start, stop))
 
 
@@ -121,7 +121,7 @@ def test_far_rows_and_tiny_weights(quickly):
     start, shape, law = 10**12 + 5, Power(3.0), S.Gaussian()
     grams = fused(law, 4, shape, 1, start, start + 900, Tiling(1, 1, SEGMENT))
     rows = np.arange(start, start + 900)
-    with double_precision():
+    with in_jax():
         pick = jax.jit(lambda keys, rows: pick_rows(law, keys, 4, rows))
         z = np.asarray(pick(jax.random.key_data(hd.key(5))[None], rows), float)[:, :, 0]
     np.testing.assert_allclose(grams[0] / shape.values(rows[:1]), z.T @ z, atol=0.05)
@@ -140,7 +140,7 @@ def test_packing_reads_back_what_it_laid_out(n):
         products = jnp.stack([x[:, i, :, None] * x[:, j, None] for i, j in lower_pairs(x.shape[1])], 1)
         return packing.grams(products, x * x)
 
-    with double_precision():
+    with in_jax():
         grams = np.asarray(jax.jit(round_trip)(keys))
     x = feature(keys[:, :1], keys[:, 1:], np.arange(n))
     np.testing.assert_array_equal(grams[: len(keys)], x[:, :, None] * x[:, None])

@@ -10,14 +10,15 @@ from test_gpu_kernel import needs_mosaic
 from test_gpu_selection import card
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
-from hdlss_jax.engine import driver, selection, sizes
+from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine import selection, steps
+from hdlss_jax.engine.batches import compiled_solver
 from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.engine.streams import kernel_for, sum_rows
+from hdlss_jax.engine.streams import stream_for, sum_rows
 
 S, T = hd.scores, hd.tails
-WHICH = np.zeros(3, np.uint64)
+NUMBERING = np.zeros(3, np.uint64)
 STEPS = T.Steps((4, 1), (0.1, 0.9))
 
 
@@ -31,10 +32,10 @@ def library_calls(function, *arguments):
 
 def stream_calls(function, model, n, d):
     plan = make_plan(model, n=n, d=d, method="stream")
-    batch = sizes.choose_batch(plan, True, card())
-    with double_precision():
-        stream = functools.partial(driver.stream, (function, kernel_for(plan, batch, True), batch))
-        return library_calls(stream, plan.shape, WHICH, 1, d, False)
+    batch = compiled_solver(plan, card(), 1).batch
+    with in_jax():
+        stream = functools.partial(steps.stream_step, (function, stream_for(plan, batch, "gpu"), batch))
+        return library_calls(stream, plan.shape, NUMBERING, 1, d, False)
 
 
 @needs_mosaic
@@ -82,12 +83,15 @@ def test_samplers_and_solvers(model, options, route):
     plan = make_plan(model, **{"n": 20, "d": 10**6} | options)
     plan = plan.limit if route == "limit" else plan
     assert plan.layout.route == route
-    size, n = sizes.choose_batch(plan, True, card()), plan.layout.n
-    streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if plan.pieces else None
-    with double_precision():
-        finish = functools.partial(driver.finish, (plan.layout, size))
-        calls = library_calls(finish, plan.constants, parameters(model), WHICH, streamed, 1.0)
+    solver, n = compiled_solver(plan, card(), 1), plan.layout.n
+    size = solver.batch
+    streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if plan.streamed else None
+    with in_jax():
+        finish = functools.partial(steps.solve_step, (plan.layout, solver, size))
+        calls = library_calls(finish, plan.constants, parameters(model), NUMBERING, streamed, 1.0)
+    # Only the closed form for two spikes needs no library. Every other solver has the SVD behind it.
     assert all(name.startswith("cu") for name in calls)
+    assert any("gesvd" in name for name in calls) == (solver.name != "closed form")
 
 
 def test_replicate_under_vmap_and_grad():

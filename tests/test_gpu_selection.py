@@ -10,10 +10,10 @@ import pytest
 from test_gpu_kernel import needs_mosaic
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
-from hdlss_jax.engine import selection, sizes, trial
+from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine import batches, selection, trial
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.engine.streams import Kernel, kernel_for, sum_rows
+from hdlss_jax.engine.streams import Stream, stream_for, sum_rows
 from hdlss_jax.gram.gpu.fused import Blocking
 from hdlss_jax.gram.stream import Tiling, stream_gram
 from hdlss_jax.model.shapes import Power
@@ -22,7 +22,7 @@ from hdlss_jax.random.bits import SEGMENT
 S = hd.scores
 MODEL = hd.SpikedModel(tail=hd.tails.PowerLaw(0.3), scores=S.Uniform())
 PLAN = make_plan(MODEL, n=3, d=10**5)
-KERNEL = Kernel(S.Uniform(), 3, Tiling(2, 1, SEGMENT), True)
+KERNEL = Stream(S.Uniform(), 3, Tiling(2, 1, SEGMENT), True)
 
 
 def card(capability="9.0", gibibytes=60):
@@ -40,7 +40,7 @@ def choose(monkeypatch):
         clock = iter([speedup, 1.0] * 3)
         monkeypatch.setattr(trial, "_seconds", lambda run: next(clock))
         monkeypatch.setattr(selection, "FUSED", function)
-        return selection.choose_kernel(request, plan, kernel, 2, jax.devices("cpu")[0])
+        return selection.choose_kernel(request, plan, kernel, jax.devices("cpu")[0])
 
     yield run
     selection._first_use.cache_clear()
@@ -100,9 +100,11 @@ def test_the_interpreted_kernel_passes_and_keeps_float64_rows(choose, monkeypatc
     monkeypatch.setattr(trial, "_windows", lambda kernel: ((3, 300), (1, 512)))
     interpreted = selection.Fused(Blocking(16, interpret=True))
     assert choose(interpreted).function is interpreted
-    with double_precision():
+    with in_jax():
         arguments = Power(0.5), np.arange(4, dtype=np.uint32).reshape(2, 2), 1, 512, True
-        ours, exact = (trial.compiled(trial._call, (f, KERNEL), "cpu")(*arguments) for f in (interpreted, sum_rows))
+        ours, exact = (
+            trial.compiled(trial._call, (f, KERNEL), jax.devices()[0])(*arguments) for f in (interpreted, sum_rows)
+        )
     np.testing.assert_allclose(ours, exact, rtol=1e-13)
 
 
@@ -112,7 +114,7 @@ def test_simulate_runs_the_chosen_kernel_and_says_so(choose, monkeypatch):
 
     monkeypatch.setattr(selection, "FUSED", doubles)
     monkeypatch.setattr(selection, "run_trial", lambda *_: trial.Trial(0.0, 0.0, 2.0))
-    result = hd.simulate(MODEL, n=3, d=10**5, replicates=1, seed=0)
+    result = hd.simulate(MODEL, n=3, d=10**5, replicates=1, seed=0, compile=True)
     assert (result.kernel, result.kernel_reason) == ("fused", "it agrees with XLA and is 2.0 times as fast")
     assert result.eigenvalues[0, -1] == pytest.approx(2 * 10**5 / 3, rel=0.02)
 
@@ -152,16 +154,16 @@ def test_plans_that_take_xla(choose, model, options, reason):
 )
 def test_devices_that_take_xla(monkeypatch, device, version, reason):
     monkeypatch.setattr(jax, "__version_info__", version)
-    assert reason in selection.choose_kernel("auto", PLAN, KERNEL, 2, device).reason
+    assert reason in selection.choose_kernel("auto", PLAN, KERNEL, device).reason
     with pytest.raises(hd.InputError, match=reason):
-        selection.choose_kernel("fused", PLAN, KERNEL, 2, device)
+        selection.choose_kernel("fused", PLAN, KERNEL, device)
 
 
 @pytest.mark.parametrize("capability", ["8.0", "9.0", "12.0"])
 def test_devices_that_may_fuse(monkeypatch, capability):
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
     assert selection.device_obstacle(card(capability)) is None
-    assert selection.choose_kernel("xla", PLAN, KERNEL, 2, card(capability))[:2] == ("xla", "asked for")
+    assert selection.choose_kernel("xla", PLAN, KERNEL, card(capability))[:2] == ("xla", "asked for")
 
 
 @pytest.mark.parametrize("n", [3, 20, 256, 2048])
@@ -169,16 +171,16 @@ def test_devices_that_may_fuse(monkeypatch, capability):
 def test_batches_shrink_to_fit_the_card(n, method, d):
     plan = make_plan(hd.SpikedModel((2, 1)), n=n, d=d, method=method)
     memories = (140, 6, 3, 0.02)
-    batches = [sizes.choose_batch(plan, True, card(gibibytes=size)) for size in memories]
-    assert batches == sorted(batches, reverse=True)
-    assert batches[0] > batches[-1] >= 1
-    for batch, size in zip(batches, memories, strict=True):
+    sizes = [batches.compiled_solver(plan, card(gibibytes=size), 1).batch for size in memories]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[0] > sizes[-1] >= 1
+    for batch, size in zip(sizes, memories, strict=True):
         assert batch == 1 or 16 * 8 * n * n * batch <= size * 2**30
-        if plan.pieces:
-            assert batch % kernel_for(plan, batch, True).tiling.replicates == 0
+        if plan.streamed:
+            assert batch % stream_for(plan, batch, "gpu").tiling.replicates == 0
 
 
 @pytest.mark.parametrize(("spikes", "n", "d"), [(1, 1, 10**6), (7, 20, 10**6), (1, 10, 5)])
 def test_batches_that_are_solved_one_by_one_are_small(spikes, n, d):
     plan = make_plan(hd.SpikedModel((1,) * spikes), n=n, d=d)
-    assert sizes.choose_batch(plan, True, card()) <= 256 < sizes.largest_batch(plan, card())
+    assert batches.compiled_solver(plan, card(), 1).batch <= 256 < batches.largest_batch(plan, card())

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.random import bits, rows, variates
 
 S = hd.scores
@@ -71,7 +71,7 @@ def test_entries_follow_the_documented_recipe_past_two_to_the_32():
 
     picked = np.array([0, 1, 300, 512, 32767, 32768, 2**32, 2**32 + 777, 10**13 - 1])
     for seed, replicate in [(0, 0), (2**63 + 5, 2**32 + 1)]:
-        with double_precision():
+        with in_jax():
             keys = jax.random.key_data(hd.key(seed, replicate))[None]
             found = jax.jit(rows.pick_rows, static_argnums=(0, 2))(S.Gaussian(), keys, 3, picked)[:, 2, 0]
         np.testing.assert_allclose(found, [documented_entry(seed, replicate, int(i), 2) for i in picked], atol=2e-6)
@@ -100,7 +100,7 @@ def test_law_has_its_distribution_and_kurtosis(law):
 def test_chi_square_scores_are_the_exact_quantiles(df):
     z = np.linspace(-6.6, 6.6, 1001).astype(np.float32).astype(float)
     exact = np.where(z < 0, stats.chi2.ppf(stats.norm.cdf(z), df), stats.chi2.isf(stats.norm.sf(z), df))
-    with double_precision():
+    with in_jax():
         found = variates.chebyshev(z, S.ChiSquare(df)._series)
     np.testing.assert_allclose(found, (exact - df) / (2 * df) ** 0.5, rtol=2e-7, atol=2e-7)
 

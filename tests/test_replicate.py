@@ -7,7 +7,7 @@ import pytest
 from oracles import FIELDS, brute_force
 
 import hdlss_jax as hd
-from hdlss_jax.backend.barrier import once
+from hdlss_jax.backend.barrier import computed_once
 
 SHAPE = {"n": 4, "d": 600}
 THETA = np.array([2.0, 0.5, 1.25], np.float32)
@@ -127,6 +127,6 @@ def test_a_barrier_holds_under_a_callers_jit_and_can_be_exported():
         text = jax.jit(lambda x: barrier(x * x) + 1).lower(jnp.ones(64)).compile().as_text()
         return text.partition("ENTRY")[2].count(" fusion(")
 
-    assert (loops(lambda x: x), loops(once)) == (1, 2)
-    exported = jax.export.export(jax.jit(jax.grad(lambda x: once(x * x))))(3.0)
+    assert (loops(lambda x: x), loops(computed_once)) == (1, 2)
+    exported = jax.export.export(jax.jit(jax.grad(lambda x: computed_once(x * x))))(3.0)
     assert exported.call(3.0) == 6

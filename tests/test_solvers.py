@@ -7,7 +7,7 @@ import pytest
 from oracles import FIELDS, assert_accurate, assert_matches_brute_force, high_precision, pick
 
 import hdlss_jax as hd
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.linalg import chase, svd
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
@@ -18,7 +18,7 @@ def test_chasing_keeps_the_eigenvalues_and_the_first_axis_and_turns_the_probes(n
     rng = np.random.default_rng(n)
     band = rng.standard_normal((n, width + 1, 3)) * (np.arange(n)[:, None] + np.arange(width + 1) < n)[:, :, None]
     band[3, 1:, 2] = 0  # a row with nothing to reflect
-    with double_precision():
+    with in_jax():
         narrow, turned = map(np.asarray, jax.jit(chase.narrowed)(band, np.repeat(np.eye(n)[:, :, None], 3, 2)))
 
     def lower(band):
@@ -38,7 +38,7 @@ def test_singular_values_keep_their_digits_when_graded_or_null(m):
     rows = np.tril(rng.standard_normal((128, m, m))) + 4 * np.eye(m)
     rows[1] *= np.logspace(0, -20, m)[:, None]
     rows[2], rows[3, -1] = 0, 0
-    with double_precision():
+    with in_jax():
         found = np.asarray(jax.jit(svd.singular_values)(np.moveaxis(rows, 0, -1))).T
     np.testing.assert_allclose(found, np.linalg.svd(rows, compute_uv=False), rtol=1e-9, atol=1e-40)
     assert found[1].prod() == pytest.approx(abs(np.diag(rows[1]).prod()), rel=1e-9, abs=0)
@@ -71,7 +71,7 @@ def test_orthogonal_or_dependent_spikes_of_signs_leave_the_noise_alone(m, n, opt
 def test_orthogonal_or_dependent_rows_of_any_sizes_against_high_precision():
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (40, 9, 4))
     rows = signs * 2.0 ** np.array([90, 89, 88, 40, 39, 0, 0, -1, -1])[:, None]
-    with double_precision():
+    with in_jax():
         left, values, right = map(np.asarray, jax.jit(lambda x: svd.svd(x, True))(np.moveaxis(rows, 0, -1)))
     with mpmath.workdps(120):
         expected = [mpmath.svd_r(mpmath.matrix(x.tolist()), compute_uv=False).T.tolist()[0] for x in rows]

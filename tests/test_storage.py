@@ -139,8 +139,9 @@ WORKER = """
             heartbeat_timeout_seconds=30,
         )
     from hdlss_jax.cli.main import run
-    from hdlss_jax.engine.schedule import Schedule, sizes
-    sizes.choose_batch = lambda *_: 512
+    from hdlss_jax.engine.schedule import Schedule
+    from hdlss_jax.linalg import policy
+    policy._LARGEST_BATCH = 512
     from hdlss_jax.studies import storage
     storage._COMMIT_SECONDS, Schedule.few_seconds, append = 0, lambda self: 512, storage.FileStore.append
     def telling(self, arrays):

@@ -13,7 +13,7 @@ import hdlss_jax as hd
 from hdlss_jax.analysis.summary import kolmogorov_terms
 from hdlss_jax.cli.main import run
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.engine.streams import shared_spans
+from hdlss_jax.engine.streams import shared_runs
 from hdlss_jax.plots.studies import convergence, phase_diagram
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
@@ -40,7 +40,7 @@ def test_a_streamed_cell_has_the_values_of_simulate():
 
 def test_each_row_is_streamed_once_for_the_whole_grid():
     plans = [make_plan(M(alpha=a, tail=T.PowerLaw(0.5)), n=6, d=10**e) for a in (0.5, 1) for e in range(3, 8)]
-    assert sum(span.stop - span.start for span in shared_spans(plans)[0]) == 10**7 - 1
+    assert sum(span.stop - span.start for span in shared_runs(plans)[0]) == 10**7 - 1
 
 
 def test_n_may_follow_d_and_smaller_cells_are_padded():

@@ -7,18 +7,22 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-Tree = TypeVar("Tree")
+from hdlss_jax.backend.namespace import is_numpy
+
+Tree = TypeVar("Tree")  # an array, or tuples, lists and dictionaries of them
 
 
-def once(x: Tree) -> Tree:
+def computed_once(x: Tree) -> Tree:
     """x, computed once. XLA would otherwise repeat the work inside each loop that reads it."""
+    if is_numpy():
+        return x
     return lax.optimization_barrier(x) if jax.__version_info__ >= (0, 11) else jax.tree.map(_BARRIER.bind, x)
 
 
 _plain = mlir.lower_fun(lax.optimization_barrier, multiple_results=False)
 
 
-def _on_a_cpu(context: Any, x: Any) -> Any:
+def _on_a_cpu(context: mlir.LoweringRuleContext, x: Any) -> Any:
     """Before 0.11 the CPU compiler drops a plain barrier ahead of fusion. It keeps a dependency on a token."""
     from jaxlib.mlir.dialects import mhlo, stablehlo
 

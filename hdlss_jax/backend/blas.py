@@ -4,7 +4,8 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
-from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 _LOCK = threading.Lock()
 _RESTORE = contextlib.ExitStack()
@@ -12,9 +13,8 @@ _users = 0
 
 
 @functools.cache
-def _controller() -> Any:
+def _controller() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  jaxlib's LAPACK is SciPy's, and only a loaded library can be found
-    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 

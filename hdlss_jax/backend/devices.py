@@ -1,37 +1,40 @@
-"""Which devices run a job, and how kernels are compiled for them."""
+"""Which devices run a job."""
 
+import os
 import warnings
-from collections.abc import Callable, Hashable
-from typing import Any
 
 import jax
 
 from hdlss_jax._checks import InputError, brief
-from hdlss_jax.backend.executables import jitted
 from hdlss_jax.backend.threads import cores
 
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits unless asked
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # or loops copy their state at each step
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the driver's threads already fill the cores
-    # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
-    "xla_backend_optimization_level": 1,
-}
+_first_process: int | None = None
+
+
+def refuse_a_fork() -> None:
+    """A fork copies JAX's locks but not the threads that hold them, so any use of JAX after it may hang."""
+    global _first_process
+    _first_process = _first_process or os.getpid()
+    if _first_process != os.getpid():
+        raise RuntimeError(
+            "hdlss_jax cannot run in a process that was forked after using it; "
+            "start workers with multiprocessing.get_context('spawn')"
+        )
 
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _working(devices: list[Any]) -> tuple[Any, ...]:
+def _working(devices: list[jax.Device]) -> tuple[jax.Device, ...]:
     if devices[0].platform != "cpu":
         (jax.device_put(1.0, devices[0]) + 1).block_until_ready()
     return tuple(devices)
 
 
-def find_devices(device: Any) -> tuple[Any, ...]:
+def find_devices(device: jax.Device | str | None) -> tuple[jax.Device, ...]:
     """The devices that `device` names: a JAX device, a platform such as "gpu", or "gpu:1"."""
+    refuse_a_fork()
     if isinstance(device, jax.Device):
         return (device,)
     if device is None:
@@ -56,13 +59,14 @@ def find_devices(device: Any) -> tuple[Any, ...]:
         raise InputError(f"device={device!r} cannot run: {_first_line(error)}") from None
 
 
-def default_threads(devices: tuple[Any, ...]) -> int:
+def default_threads(devices: tuple[jax.Device, ...]) -> int:
     """One thread for each core; or two for each GPU, so that copies overlap with work."""
     if devices[0].platform != "cpu":
         return 2 * len(devices)
     return cores()
 
 
-def compiled(function: Callable[..., Any], static: Hashable, platform: str) -> Any:
-    """function(static, ·), compiled for a platform."""
-    return jitted(function, static, **_CPU_OPTIONS if platform == "cpu" else {})
+def default_device() -> jax.Device:
+    """Where JAX would put a new array on this thread."""
+    chosen = jax.default_device.value
+    return find_devices(chosen)[0]

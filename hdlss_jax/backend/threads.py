@@ -3,9 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
+_MOST_THREADS = 8  # more would only wait for the interpreter
 
 
 def cores() -> int:
@@ -13,9 +16,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def side_by_side(task: Callable[[Any], None], items: Iterable[Any]) -> None:
+def side_by_side(task: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Run a task on each item, sharing the cores."""
-    with ThreadPoolExecutor(min(cores(), 8)) as pool:  # more would only wait for the interpreter
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
         list(pool.map(task, items))
 
 

@@ -1,7 +1,6 @@
 """What a device can do at best, measured with the plainest kernels."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -33,7 +32,7 @@ def _largest(_: None, x: Array) -> Array:
     return x.max()
 
 
-def measure_ceilings(device: Any, seconds: float, rounds: int) -> dict[str, float]:
+def measure_ceilings(device: jax.Device, seconds: float, rounds: int) -> dict[str, float]:
     """Random words, bytes read from memory, and flops in each type that the device multiplies in, a second."""
     wide = device.platform != "cpu"
     lanes, order, length = (2**22, 4096, 2**27) if wide else (2**12, 512, 2**25)

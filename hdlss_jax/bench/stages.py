@@ -1,6 +1,5 @@
 """What is timed at one n and d, each with a check of its result against an independent calculation."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,20 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.backend.devices import compiled, default_threads
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.devices import default_threads
+from hdlss_jax.backend.executables import compiled
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.bench.timing import Work, kernel_work
-from hdlss_jax.engine import sizes
-from hdlss_jax.engine.pipeline import Noise, compute_fields, parameters
-from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan, make_plan
+from hdlss_jax.engine.batches import compiled_solver
+from hdlss_jax.engine.pipeline import Draws, compute_fields, parameters
+from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan, make_plan
 from hdlss_jax.engine.replicate import key
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import simulate
-from hdlss_jax.engine.streams import kernel_for
+from hdlss_jax.engine.streams import side_by_side, stream_for
 from hdlss_jax.gram.stream import outer
+from hdlss_jax.linalg.policy import Processor, Solver
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.random import rows
-from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32
+from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32, Lanes
 
 MODEL = SpikedModel()
 _SEED = 0
@@ -38,21 +39,25 @@ class Stage(NamedTuple):
     error: Callable[[Any], float]
 
 
-def stream_plan(n: int, d: Any) -> Plan:
+def stream_plan(n: int, d: int) -> Plan:
     """The plan of the streamed job. Its second component, unlike the spike's, shows any error in T."""
     return make_plan(MODEL, n=n, d=d, method="stream", components=2)
 
 
-def _side_by_side(n: int, device: Any) -> int:
+def _processor(device: jax.Device) -> Processor:
+    return "cpu" if device.platform == "cpu" else "gpu"
+
+
+def _side_by_side(n: int, device: jax.Device) -> int:
     """The replicates in one chunk of the XLA path."""
-    return sizes.choose_tiling(n, SEGMENT, 2**20, device.platform != "cpu").replicates
+    return side_by_side(n, SEGMENT, _processor(device))
 
 
 def _squares(n: int, keys: Array) -> Array:
     """The sum of z² over one segment, for each place in a chunk."""
     segments = jnp.zeros(1, np.int64)
 
-    def add(step: Array, state: Any) -> Any:
+    def add(step: Array, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
         z, lanes = rows.next_chunk(MODEL.scores, keys, segments, state[1], step, CHUNK)
         return state[0] + z * z, lanes
 
@@ -60,7 +65,7 @@ def _squares(n: int, keys: Array) -> Array:
     return lax.fori_loop(U32(0), U32(STEPS), add, start)[0]
 
 
-def draw_stage(n: int, d: int, device: Any) -> Stage:
+def draw_stage(n: int, d: int, device: jax.Device) -> Stage:
     """Gaussian scores from the XLA path. Their squares must have the mean and variance of χ², to 5 standard errors."""
     keys = np.arange(2 * _side_by_side(n, device), dtype=U32).reshape(-1, 2)
 
@@ -76,7 +81,7 @@ def _products(_: None, chunk: Array, roots: Array) -> Array:
     return lax.scan(lambda total, root: (total + outer(chunk * root), None), zero, roots)[0]
 
 
-def gram_stage(n: int, d: int, device: Any) -> Stage:
+def gram_stage(n: int, d: int, device: jax.Device) -> Stage:
     """The XLA path's weighting and float32 product, which must match NumPy's float64 to 1e-5 of the diagonal."""
     rng = np.random.default_rng(_SEED)
     chunk = rng.standard_normal((_side_by_side(n, device), n, CHUNK), np.float32)
@@ -96,22 +101,25 @@ def _eigenvalue_error(found: np.ndarray, spike: np.ndarray, tail: np.ndarray, d:
     return np.max(np.abs(found * len(tail) - exact) / (tolerance * d**0.5 + rounding))
 
 
-def _solve(plan: Plan, noise: Noise) -> dict[str, Any]:
-    return compute_fields(plan.layout, plan.constants, noise, parameters(MODEL))
+def _solve(static: tuple[Plan, Solver], draws: Draws) -> dict[str, Array]:
+    plan, solver = static
+    return compute_fields(plan.layout, solver, plan.constants, draws, parameters(MODEL))[0]
 
 
-def eigensolve_stage(n: int, d: int, device: Any) -> Stage:
+def eigensolve_stage(n: int, d: int, device: jax.Device) -> Stage:
     """From dense duals to every field of two components, which must match NumPy's `eigvalsh`."""
     plan = stream_plan(n, d)
-    plan = dataclasses.replace(plan, layout=dataclasses.replace(plan.layout, light=False), pieces=())
-    batch, rng = sizes.choose_batch(plan, device.platform != "cpu", device), np.random.default_rng(_SEED)
+    solver = compiled_solver(plan, device, 1, alone=False)
+    batch, rng = solver.batch, np.random.default_rng(_SEED)
     spikes: Any = rng.standard_normal((1, n, batch))
     tails: Any = np.resize(_wisharts(rng, n, d, 8), (batch, n, n))
 
     def error(fields: dict[str, Array]) -> float:
         return _eigenvalue_error(np.asarray(fields["eigenvalues"])[-1], spikes[0, :, -1] * d**0.5, tails[-1], d, 1e-6)
 
-    return Stage("eigensolve", kernel_work(device, _solve, plan, Noise(spikes, spikes[:0], tails)), batch, error)
+    return Stage(
+        "eigensolve", kernel_work(device, _solve, (plan, solver), Draws(spikes, spikes[:0], tails)), batch, error
+    )
 
 
 def _wisharts(rng: np.random.Generator, n: int, d: int, count: int) -> np.ndarray:
@@ -120,17 +128,18 @@ def _wisharts(rng: np.random.Generator, n: int, d: int, count: int) -> np.ndarra
     return stats.wishart(d - 1, np.eye(n)).rvs(count, rng)
 
 
-def _job(device: Any, **options: Any) -> Work:
+def _job(device: jax.Device, **options: Any) -> Work:
     """Calls of `simulate`, with counts that leave no chunk or batch part empty."""
     plan = make_plan(MODEL, **{name: value for name, value in options.items() if name != "kernel"})
-    wide = device.platform != "cpu"
-    batch = sizes.choose_batch(plan, wide, device)
+    batch = compiled_solver(plan, device, 1).batch
 
     def run(count: int) -> Result:
-        return simulate(MODEL, replicates=count, seed=_SEED, device=device, progress=False, **options)
+        return simulate(MODEL, replicates=count, seed=_SEED, device=device, compile=True, progress=False, **options)
 
-    long = plan.pieces and plan.d > DOUBLE_ROWS
-    least = kernel_for(plan, batch, wide).tiling.replicates if long else batch * default_threads((device,))
+    long = plan.streamed and plan.d > FLOAT64_ROWS
+    least = (
+        stream_for(plan, batch, _processor(device)).tiling.replicates if long else batch * default_threads((device,))
+    )
     return Work(run, least, _MOST_REPLICATES)
 
 
@@ -145,19 +154,19 @@ def _replay(n: int, keys: Array, d: Array) -> tuple[Array, Array]:
     return lax.fori_loop(0, -(-d // SEGMENT), add, (jnp.zeros(n), jnp.zeros((n, n))))
 
 
-def stream_stage(n: int, d: int, device: Any, kernel: str) -> Stage:
+def stream_stage(n: int, d: int, device: jax.Device, kernel: str) -> Stage:
     """A whole streamed `simulate` call. Its last replicate is replayed, and must match to 1% of T's spread."""
 
     def error(result: Result) -> float:
-        with double_precision(), jax.default_device(device):
+        with in_jax(), jax.default_device(device):
             keys = np.asarray(jax.random.key_data(key(_SEED, result.replicates - 1)))[None]
-            spike, tail = map(np.asarray, compiled(_replay, n, device.platform)(keys, d))
+            spike, tail = map(np.asarray, compiled(_replay, n, device)(keys, d))
         return _eigenvalue_error(result.eigenvalues[-1], spike * d**0.5, tail, d, 0.01)
 
     return Stage("stream", _job(device, n=n, d=d, method="stream", components=2, kernel=kernel), 1, error)
 
 
-def exact_stage(n: int, d: int, device: Any) -> Stage:
+def exact_stage(n: int, d: int, device: jax.Device) -> Stage:
     """A whole exact `simulate` call for the leading component, whose means must match SciPy's Wishart sampler's."""
 
     def error(result: Result) -> float:

@@ -8,6 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from hdlss_jax._checks import MAX_N, InputError, choice, flag, integer
 from hdlss_jax.backend.devices import default_threads, find_devices
 from hdlss_jax.bench import stages
@@ -28,7 +30,7 @@ def _processor() -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
 
 
-def describe(device: Any) -> dict[str, Any]:
+def describe(device: jax.Device) -> dict[str, Any]:
     """The hardware and the versions that a measurement belongs to."""
     hardware = {
         "platform": device.platform,
@@ -75,10 +77,10 @@ def _shapes(ns: Any, ds: Any) -> list[tuple[int, int]]:
 
 def run_bench(
     *,
-    device: Any = None,
+    device: jax.Device | str | None = None,
     kernel: str = "auto",
-    n: Any = None,
-    d: Any = None,
+    n: int | Iterable[int] | None = None,
+    d: float | Iterable[float] | None = None,
     quick: bool = False,
     progress: bool | None = None,
 ) -> dict[str, Any]:
@@ -93,7 +95,9 @@ def run_bench(
     """
     started, (seconds, rounds) = time.perf_counter(), (0.04, 3) if flag("quick", quick) else (0.12, 5)
     shapes = _shapes((QUICK_SIZES if quick else SIZES) if n is None else n, DIMENSION if d is None else d)
-    kernel, device, rows = choice("kernel", kernel, KERNELS), find_devices(device)[0], []
+    device = find_devices(device)[0]
+    assert not isinstance(device, str)
+    kernel, rows = choice("kernel", kernel, KERNELS), []
     seconds *= 1 if device.platform == "cpu" else 3  # a GPU's batches take longer to fill and drain
     with show_progress(len(shapes) + 0.5, "Timing", progress) as advance:
         for shape in shapes:

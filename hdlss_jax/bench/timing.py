@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hdlss_jax.backend.devices import compiled, default_threads
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.devices import default_threads
+from hdlss_jax.backend.executables import compiled
+from hdlss_jax.backend.namespace import in_jax
 
 
 class Work(NamedTuple):
@@ -39,16 +40,16 @@ class Timing:
         return np.quantile(self.count * unit / np.array(self.seconds), [0.25, 0.5, 0.75]).tolist()
 
 
-def kernel_work(device: Any, function: Callable[..., Any], static: Any, *arguments: Any) -> Work:
+def kernel_work(device: jax.Device, function: Callable[..., Any], static: Any, *arguments: Any) -> Work:
     """Calls of function(static, *arguments), compiled and spread over threads as the engine's own are."""
     threads = default_threads((device,))
-    with double_precision():
+    with in_jax():
         arguments = jax.device_put(arguments, device)
 
     def call(count: int) -> Any:
-        with double_precision():
+        with in_jax():
             for _ in range(count):
-                result = jax.block_until_ready(compiled(function, static, device.platform)(*arguments))
+                result = jax.block_until_ready(compiled(function, static, device)(*arguments))
         return result
 
     def run(count: int) -> Any:
@@ -75,7 +76,7 @@ def _timed(work: Work, count: int) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _warm_up(work: Work, device: Any, seconds: float) -> Timing:
+def _warm_up(work: Work, device: jax.Device, seconds: float) -> Timing:
     """Compile, and find a count that takes about `seconds`."""
     count = work.least
     cold, (warm, result) = _timed(work, count)[0], _timed(work, count)
@@ -86,7 +87,7 @@ def _warm_up(work: Work, device: Any, seconds: float) -> Timing:
     return Timing(compiling, count, result, peak_bytes(device))
 
 
-def time_together(works: Sequence[Work], device: Any, seconds: float, rounds: int) -> list[Timing]:
+def time_together(works: Sequence[Work], device: jax.Device, seconds: float, rounds: int) -> list[Timing]:
     """Time each piece of work for `rounds` rounds of about `seconds`. The order changes, so drift hits all alike."""
     timings = [_warm_up(work, device, seconds) for work in works]
     for turn in range(rounds):

@@ -1,8 +1,11 @@
 """The entry point."""
 
+import _thread
 import gc
 import os
+import signal
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -16,7 +19,8 @@ from hdlss_jax.cli.plan import plan
 from hdlss_jax.cli.simulate import simulate
 from hdlss_jax.cli.study import study
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+_AGAIN_AFTER = 0.1  # seconds: long enough to leave the code that lost it
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (simulate, study, figures, fit, plan, bench):
@@ -34,13 +38,22 @@ def _root(
         raise typer.Exit
 
 
-def _reuse_compiled_code() -> None:
-    """Turn on JAX's cache on disk, for this process. The user's own JAX settings come first."""
-    os.environ.setdefault(
-        "JAX_COMPILATION_CACHE_DIR",
-        os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hdlss_jax"),
-    )
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+class _Interrupt(KeyboardInterrupt):
+    """Ctrl-C, which comes again if it is lost.
+
+    Python drops an exception that is raised in a callback of the garbage collector, and JAX has such a callback.
+    Some libraries also swallow one while they are imported.
+    """
+
+    seen = False
+
+    def __del__(self) -> None:  # if it was not lost, the process ends first
+        threading.Timer(_AGAIN_AFTER, _thread.interrupt_main).start()
+
+
+def _on_interrupt(*_: object) -> None:
+    _Interrupt.seen = True
+    raise _Interrupt
 
 
 def run(arguments: list[str] | None = None) -> int:
@@ -61,9 +74,15 @@ def run(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     """The `hdlss` command."""
-    _reuse_compiled_code()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _on_interrupt)
     gc.set_threshold(200_000)  # importing and tracing make many objects that all stay alive
-    status = run()
+    try:
+        status = run()
+    except BaseException:  # an import that is interrupted may raise anything
+        if not _Interrupt.seen:
+            raise
+        status = _INTERRUPTED
     if status:  # files are closed by now, so do not wait for a compilation or a last task
         sys.stdout.flush()
         os._exit(status)

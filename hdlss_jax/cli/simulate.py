@@ -1,12 +1,12 @@
 """`hdlss simulate`."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from hdlss_jax._checks import check_replicates
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
 
-_ABOUT = "n d replicates seed center method route error_bound device kernel kernel_reason versions"
+_ABOUT = (
+    "n d replicates seed center method route error_bound solver fallbacks compiled device kernel kernel_reason versions"
+)
 
 
 def simulate(
@@ -36,15 +36,9 @@ def simulate(
     running = o.numbers(replicates=replicates, seed=seed, threads=threads)
     check_replicates(running["replicates"], "lower --replicates or --components, or use hdlss study with --out")
     model = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
-    from hdlss_jax.engine.plan import make_plan
-
-    plan = make_plan(model, **shape)
     from hdlss_jax.engine import simulate as engine
 
-    side = ThreadPoolExecutor(1)  # the limit's kernel compiles beside the main one, which reports any mistake
-    side.submit(engine.simulate_limit, model, plan, 1, 0, device=device)
     result = engine.simulate(model, device=device, kernel=kernel, **shape, **running)
-    side.shutdown()
     if json:
         about = {name: getattr(result, name) for name in _ABOUT.split()}
         print_json({"model": repr(model), **about, "summary": result.summary_rows()})

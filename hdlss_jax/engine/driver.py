@@ -1,33 +1,36 @@
-"""The loop on the host: it cuts a job into short tasks, and runs them on a pool of threads."""
+"""The loop on the host: it takes a schedule's short tasks, and runs them on a pool of threads."""
 
 import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from hdlss_jax._checks import choice, integer
-from hdlss_jax.backend.barrier import once
+from hdlss_jax._checks import choice, flag, integer
+from hdlss_jax.backend.arrays import power_of_two
 from hdlss_jax.backend.blas import single_blas_thread
-from hdlss_jax.backend.devices import compiled, default_threads, find_devices
-from hdlss_jax.backend.precision import double_precision
-from hdlss_jax.engine.pipeline import Parameters, compute_fields, draw_noise
-from hdlss_jax.engine.plan import Constants, Layout, Plan
+from hdlss_jax.backend.devices import default_threads, find_devices
+from hdlss_jax.backend.executables import compiled
+from hdlss_jax.backend.namespace import in_jax, in_numpy
+from hdlss_jax.engine import evaluation
+from hdlss_jax.engine.fields import field_shape
+from hdlss_jax.engine.pipeline import Parameters, reported, setting
+from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.schedule import Schedule, Task
 from hdlss_jax.engine.selection import KERNELS, choose_kernel
-from hdlss_jax.engine.streams import Kernel, running_sums
-from hdlss_jax.model.shapes import Shape
-from hdlss_jax.random import bits
+from hdlss_jax.engine.steps import numbering, run_step, solve_step, stream_step
+from hdlss_jax.engine.streams import running_sums
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+CellFields = dict[str, Any]  # arrays by name; and under "statistics" and "truth", dictionaries of them
+
+_THREADED_BLAS = 32  # above this n, BLAS starts threads of its own, which would fight the driver's
+_STATISTICS_BATCH, _STATISTICS_ENTRIES = 256, 2**17  # after NumPy: enough to hide a call, and little to pad
 
 
 class Cell(NamedTuple):
@@ -41,63 +44,39 @@ class Batch(NamedTuple):
     """Finished replicates: for each cell, its fields as NumPy arrays."""
 
     replicates: range
-    fields: list[dict[str, Any]]
+    fields: list[CellFields]
 
 
 class _Work(NamedTuple):
-    """Some cells of a block of replicates, and the block's sums over ranges of spans."""
+    """Some cells of a block of replicates, and the block's sums over ranges of shared runs."""
 
     block: range
     sums: dict[tuple[int, int], np.ndarray]
     cells: list[int]
 
 
-def _which(seed: int, replicates: range) -> np.ndarray:
-    return np.array([seed, replicates.start, len(replicates)], np.uint64)
+def _filled(x: np.ndarray, size: int) -> np.ndarray:
+    """Replicates, filled out to a compiled shape with copies, which are as easy to solve."""
+    return x if len(x) == size else np.resize(x, (size, *x.shape[1:]))
 
 
-def _keys(which: Array, size: int) -> Array:
-    """The replicates' key data, repeated to fill the shape (size, 2)."""
-    seed, first, count = which
-    replicates = first + jnp.arange(size, dtype=np.uint64) % count
-    return once(jnp.stack(bits.replicate_keys(bits.halves(seed), bits.halves(replicates)), 1))
-
-
-def stream(
-    static: tuple[Callable[..., Array], Kernel, int],
-    shape: Shape,
-    which: Array,
-    start: Array,
-    stop: Array,
-    double: Array,
-) -> Array:
-    """Some rows' part of T, for a batch of the given size."""
-    function, kernel, size = static
-    return function(kernel, shape, _keys(which, size), which[2].astype(np.int64), start, stop, double)
-
-
-def finish(
-    static: tuple[Layout, int],
-    constants: Constants,
-    numbers: Parameters,
-    which: Array,
-    streamed: Array | None,
-    scale: Array,
-) -> Any:
-    """The fields of a batch of the given size, and which replicates are finite."""
-    layout, size = static
-    streamed = None if streamed is None else scale * streamed
-    noise = draw_noise(layout, constants, _keys(which, size), streamed)
-    spare = jnp.arange(size, dtype=np.uint64) >= which[2]
-    fields = compute_fields(layout, constants, noise, numbers, spare)
-    total = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
-    return fields, spare | jnp.isfinite(total)
+def _joined(parts: list[Value], count: int) -> Value:
+    """The first `count` replicates of some batches, as NumPy arrays."""
+    return jax.tree.map(lambda *x: (np.concatenate(x) if len(x) > 1 else np.asarray(x[0]))[:count], *parts)
 
 
 class Driver:
     """Runs cells over ranges of replicates. Cells share their random draws wherever they can.
 
-    `replicates` is about how many will be run, which may change the batch size.
+    Args:
+        replicates: about how many will be run, which decides what is compiled.
+        remember: whether earlier calls count toward that too; see `costs.repays_compiling`.
+
+    The other arguments are those of `simulate`.
+
+    Attributes:
+        cells: with their plans' solvers filled in.
+        fallbacks: for each cell, how many replicates have fallen back to the SVD.
     """
 
     def __init__(
@@ -105,97 +84,125 @@ class Driver:
         cells: Sequence[Cell],
         seed: int,
         *,
-        device: Any = None,
-        kernel: Any = "auto",
-        threads: Any = None,
-        batch_size: Any = None,
+        device: jax.Device | str | None = None,
+        kernel: str = "auto",
+        threads: int | None = None,
+        batch_size: int | None = None,
+        compile: bool | None = None,
         replicates: int = 1,
+        remember: bool = False,
     ) -> None:
-        self.cells, self.seed, self.devices = cells, seed, find_devices(device)
-        self.platform = self.devices[0].platform
+        self.seed, self.devices, kernel = seed, find_devices(device), choice("kernel", kernel, KERNELS)
+        first = self.devices[0]
         self.threads = default_threads(self.devices) if threads is None else integer("threads", threads, 1, 1024)
-        self._schedule = Schedule([cell.plan for cell in cells], self.devices[0], self.threads, batch_size, replicates)
-        self.cost, self._turns = self._schedule.cost, itertools.cycle(self.devices)
-        request, batch = choice("kernel", kernel, KERNELS), self._schedule.batch
-        streams: Any = self._schedule.kernels or {cells[0].plan: None}
-        self._choices = {plan: choose_kernel(request, plan, streams[plan], batch, self.devices[0]) for plan in streams}
-        self.kernel = " and ".join(sorted({chosen.name for chosen in self._choices.values()}))
-        self.kernel_reason = "; ".join(sorted({chosen.reason for chosen in self._choices.values()}))
-        inputs = {plan: plan.shape for plan in self._schedule.kernels}, [(c.plan.constants, c.numbers) for c in cells]
-        with double_precision():  # copied to each device once
-            self._shapes = {
-                (plan, dev): jax.device_put(x, dev) for plan, x in inputs[0].items() for dev in self.devices
-            }
-            self._numbers = {dev: jax.device_put(inputs[1], dev) for dev in self.devices}
+        if kernel != "auto" or (device is not None and first.platform != "cpu"):  # those name compiled code
+            compile = True
+        self._schedule = schedule = Schedule(
+            [cell.plan for cell in cells], first, threads=self.threads, replicates=replicates, batch_size=batch_size,
+            compile=None if compile is None else flag("compile", compile), remember=remember,
+        )  # fmt: skip
+        self.cells = [Cell(plan, cell.numbers) for plan, cell in zip(schedule.plans, cells, strict=True)]
+        self.compiles, self.fallbacks = schedule.compiles, [0] * len(cells)
+        self.device_kind = first.device_kind if self.compiles else "cpu"
 
-    def _finisher(self, index: int, device: Any) -> tuple[Any, ...]:
-        """A cell's compiled kernel, and its first two arguments."""
-        layout, size = self._schedule.layouts[index], self._schedule.sizes[index]
-        return compiled(finish, (layout, size), self.platform), *self._numbers[device][index]
+        streams = {plan: how.stream if how.processor != "numpy" else None for plan, how in schedule.streamings.items()}
+        streams = streams or {cells[0].plan: None}
+        self._kernels = {plan: choose_kernel(kernel, plan, stream, first) for plan, stream in streams.items()}
+        self.kernel = " and ".join(sorted({chosen.name for chosen in self._kernels.values()}))
+        self.kernel_reason = "; ".join(sorted({chosen.reason for chosen in self._kernels.values()}))
+        self._turns = itertools.cycle(self.devices)
+        self._on_devices: dict[tuple[object, jax.Device], Any] = {}
 
-    def _trace(self, index: int) -> Any:
-        size, plan = self._schedule.sizes[index], self.cells[index].plan
-        streamed = jax.ShapeDtypeStruct((size, plan.layout.n, plan.layout.n), np.float64) if plan.pieces else None
-        function, *arguments = self._finisher(index, self.devices[0])
-        with double_precision(), jax.default_device(self.devices[0]):
-            return function.trace(*arguments, _which(0, range(1)), streamed, 1.0)
-
-    def shapes(self, index: int) -> dict[str, Any]:
-        """The fields of one cell, as shapes whose first axis is a batch."""
-        return self._trace(index).out_info[0]
+    def shapes(self, index: int) -> CellFields:
+        """A cell's fields in one batch, as shapes."""
+        plan = self.cells[index].plan
+        sizes = plan.layout.n, plan.layout.m, plan.components, plan.layout.q
+        shapes: CellFields = {name: np.broadcast_to(0.0, field_shape(name, *sizes)) for name in plan.reported_fields}
+        if plan.statistics:
+            shapes |= evaluation.by_role(plan.statistics, [one.program.shapes for one in plan.statistics])
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), np.float64), shapes)
 
     def few_seconds(self) -> int:
         """How many replicates make a few seconds' work, in whole blocks."""
         return self._schedule.few_seconds()
 
-    def _compile(self, index: int) -> None:
-        with double_precision(), jax.default_device(self.devices[0]):
-            self._trace(index).lower().compile()
+    def _copied_once(self, key: object, arrays: Value, processor: str, device: jax.Device) -> Value:
+        """Arguments that every task shares, where the processor reads them."""
+        if processor != "numpy" and (key, device) not in self._on_devices:
+            with in_jax():
+                self._on_devices[key, device] = jax.device_put(jax.tree.map(np.asarray, arrays), device)
+        return arrays if processor == "numpy" else self._on_devices[key, device]
 
-    def _stream(self, task: Task, device: Any) -> np.ndarray:
-        plan = self._schedule.spans[task.span].plan
-        static = self._choices[plan].function, self._schedule.kernels[plan], self._schedule.batch
-        rows = task.start, task.stop, self._schedule.spans[task.span].double
-        gram = compiled(stream, static, self.platform)(self._shapes[plan, device], _which(self.seed, task.part), *rows)
-        return np.asarray(gram)[: len(task.part)]
+    def _stream(self, task: Task, device: jax.Device) -> np.ndarray:
+        run = self._schedule.runs[task.run]
+        stream, processor, batch = self._schedule.streamings[run.plan]
+        if processor == "numpy":
+            batch = -(-len(task.part) // stream.tiling.replicates) * stream.tiling.replicates
+        shape = self._copied_once(run.plan, run.plan.shape, processor, device)
+        rows = numbering(self.seed, task.part), task.start, task.stop, run.in_float64
+        static = self._kernels[run.plan].function, stream, batch
+        return np.asarray(run_step(stream_step, static, processor, device, shape, *rows))[: len(task.part)]
 
-    def _fields(self, index: int, part: range, streamed: np.ndarray | None, scale: float, device: Any) -> Any:
-        function, *arguments = self._finisher(index, device)
-        size = self._schedule.sizes[index]
-        if streamed is not None and len(part) < size:  # filled with copies, which are as easy to solve
-            streamed = np.resize(streamed, (size, *streamed.shape[1:]))
-        fields, finite = jax.tree.map(np.asarray, function(*arguments, _which(self.seed, part), streamed, scale))
-        if not finite.all():
+    def _compile_solver(self, index: int) -> None:
+        (plan, numbers), solver = self.cells[index], self._schedule.solvers[index]
+        streamed = np.broadcast_to(0.0, (solver.batch, plan.layout.n, plan.layout.n)) if plan.streamed else None
+        kernel = compiled(solve_step, (plan.layout, solver, solver.batch), self.devices[0])
+        kernel.prepare(plan.constants, numbers, numbering(0, range(1)), streamed, 1.0)
+
+    def _statistics(self, index: int, fields: dict[str, Any], device: jax.Device) -> CellFields:
+        (plan, numbers), count = self.cells[index], len(fields["eigenvalues"])
+        with in_numpy():
+            given = setting(plan.constants, numbers)
+        kernel = compiled(evaluation.evaluate, plan.statistics, device)
+        if self._schedule.solvers[index].processor != "numpy":
+            return kernel(fields | given)
+        size = min(power_of_two(_STATISTICS_ENTRIES / plan.layout.n**2), _STATISTICS_BATCH)
+        parts = ({name: _filled(x[at : at + size], size) for name, x in fields.items()} for at in range(0, count, size))
+        return _joined([kernel(part | given) for part in parts], count)
+
+    def _solve(
+        self, index: int, part: range, streamed: np.ndarray | None, scale: float, device: jax.Device
+    ) -> tuple[CellFields, int]:
+        (plan, numbers), solver = self.cells[index], self._schedule.solvers[index]
+        size = len(part) if solver.processor == "numpy" else solver.batch
+        shared = self._copied_once(index, (plan.constants, numbers), solver.processor, device)
+        batch = numbering(self.seed, part), None if streamed is None else _filled(streamed, size), scale
+        solved = run_step(solve_step, (plan.layout, solver, size), solver.processor, device, *shared, *batch)
+        if not (finite := np.asarray(solved.finite)).all():
             failed = part[np.argmin(finite)]
             raise FloatingPointError(
                 f"replicate {failed} of seed {self.seed} is not finite: a score or a solver failed"
             )
-        return jax.tree.map(itemgetter(slice(len(part))), fields)
+        fields: CellFields = {name: np.asarray(solved.fields[name]) for name in plan.reported_fields}
+        fields = reported(plan, fields)
+        if plan.statistics:
+            fields |= self._statistics(index, solved.fields, device)
+        return _joined([fields], len(part)), int(np.asarray(solved.fallbacks))
 
-    def _finish(self, work: _Work, device: Any) -> list[dict[str, Any]]:
+    def _finish(self, work: _Work, device: jax.Device) -> list[tuple[CellFields, int]]:
         block, sums, indices = work
         cells = []
-        gram: Any
-        for mix, group in itertools.groupby(indices, self._schedule.mixes.__getitem__):
-            if len(mix) == 1:  # the kernel then applies the scale, which saves a copy
-                gram, scale = sums[mix[0][:2]], mix[0][2]
-            else:
-                gram, scale = sum(scale * sums[first, last] for first, last, scale in mix), 1.0
+        for recipe, group in itertools.groupby(indices, self._schedule.recipes.__getitem__):
+            gram, scale = None, 1.0
+            if len(recipe) == 1:  # the kernel then applies the scale, which saves a copy
+                gram, scale = sums[recipe[0][:2]], recipe[0][2]
+            elif recipe:
+                gram = np.asarray(sum(factor * sums[first, last] for first, last, factor in recipe))
             for index in group:
-                size, parts = self._schedule.sizes[index], []
+                size, parts = self._schedule.solvers[index].batch, []
                 for at in range(0, len(block), size):
-                    streamed = gram[at : at + size] if mix else None
-                    parts.append(self._fields(index, block[at : at + size], streamed, scale, device))
-                cells.append(parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts))
+                    streamed = None if gram is None else gram[at : at + size]
+                    parts.append(self._solve(index, block[at : at + size], streamed, scale, device))
+                cells.append((_joined([fields for fields, _ in parts], len(block)), sum(count for _, count in parts)))
         return cells
 
     def _in_order(
-        self, pool: ThreadPoolExecutor, function: Callable[[Item, Any], Value], items: Iterable[Item]
+        self, pool: ThreadPoolExecutor, function: Callable[[Item, jax.Device], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value]]:
         """`function` over the items, on each device in turn, with only a few tasks queued."""
 
-        def run(item: Item, device: Any) -> tuple[Item, Value]:
-            with double_precision(), jax.default_device(device):
+        def run(item: Item, device: jax.Device) -> tuple[Item, Value]:
+            with in_jax():  # also for NumPy, since a user's own law may call JAX
                 return item, function(item, device)
 
         pending: collections.deque[Future[tuple[Item, Value]]] = collections.deque()
@@ -209,40 +216,43 @@ class Driver:
     def _streamed(
         self, pool: ThreadPoolExecutor, replicates: range, advance: Callable[[float], None]
     ) -> Iterator[list[_Work]]:
-        """For each block of replicates, once its spans are summed, the work of finishing its cells."""
+        """For each block of replicates, once its rows are summed, the work of solving its cells."""
         schedule = self._schedule
         tasks = itertools.chain.from_iterable(map(schedule.tasks, schedule.blocks(replicates)))
         results = itertools.groupby(self._in_order(pool, self._stream, tasks), lambda result: result[0].block)
-        for block, done in results if schedule.spans else ((block, iter(())) for block in schedule.blocks(replicates)):
+        for block, done in results if schedule.runs else ((block, iter(())) for block in schedule.blocks(replicates)):
             sums: dict[int, np.ndarray] = {}
             for task, gram in done:
                 if task.part == block:  # at small d, copies of these matrices cost as much as making them
-                    sums[task.span] = sums[task.span] + gram if task.span in sums else gram
+                    sums[task.run] = sums[task.run] + gram if task.run in sums else gram
                 else:
-                    total = sums.setdefault(task.span, np.zeros((len(block), *gram.shape[1:])))
-                    total[task.part.start - block.start :][: len(gram)] += gram
-                advance(task.cost / self.cost)
-            totals = running_sums(schedule.mixes, sums)
+                    if task.run not in sums:
+                        sums[task.run] = np.zeros((len(block), *gram.shape[1:]))
+                    sums[task.run][task.part.start - block.start :][: len(gram)] += gram
+                advance(task.seconds / schedule.seconds)
+            totals = running_sums(schedule.recipes, sums)
             yield [_Work(block, totals, indices) for indices in schedule.groups]
 
     def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""
         schedule = self._schedule
         with contextlib.ExitStack() as stack:
-            large = any(layout.n > 32 and layout.route != "limit" for layout in schedule.layouts)
-            if self.platform == "cpu" and large and self.threads > 1 and len(replicates) > 1:
+            large = any(p.layout.n > _THREADED_BLAS and p.layout.problem.form != "spherical" for p in schedule.plans)
+            if self.device_kind == "cpu" and large and self.threads > 1 and len(replicates) > 1:
                 stack.enter_context(single_blas_thread())
             pool = ThreadPoolExecutor(self.threads, "hdlss")
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            if schedule.spans or len(self.cells) > 1:  # the kernels then compile side by side
-                for index in {key: index for index, key in enumerate(schedule.layouts)}.values():
-                    pool.submit(self._compile, index)
+            if schedule.runs or len(self.cells) > 1:  # the kernels then compile side by side
+                for index in {plan.layout: index for index, plan in enumerate(schedule.plans)}.values():
+                    if schedule.solvers[index].processor != "numpy":
+                        pool.submit(self._compile_solver, index)
             blocks = self._streamed(pool, replicates, advance)
             # A slow block is handed over at once, so that a crash cannot lose it. Fast ones overlap.
             for works in blocks if schedule.slow else [itertools.chain.from_iterable(blocks)]:
-                cells: dict[int, dict[str, Any]] = {}
-                for work, fields in self._in_order(pool, self._finish, works):
-                    cells.update(zip(work.cells, fields, strict=True))
-                    advance(len(work.block) * sum(schedule.finish_costs[i] for i in work.cells) / self.cost)
-                    if len(cells) == len(self.cells):
-                        yield Batch(work.block, [cells.pop(index) for index in range(len(self.cells))])
+                finished: dict[int, CellFields] = {}
+                for work, cells in self._in_order(pool, self._finish, works):
+                    for index, (finished[index], fallbacks) in zip(work.cells, cells, strict=True):
+                        self.fallbacks[index] += fallbacks
+                    advance(len(work.block) * sum(schedule.solve_seconds[i] for i in work.cells) / schedule.seconds)
+                    if len(finished) == len(self.cells):
+                        yield Batch(work.block, [finished.pop(index) for index in range(len(self.cells))])

@@ -1,17 +1,83 @@
-"""What a replicate holds, and users' statistics of it."""
+"""The one table of fields: what each is called, its axes, and how it is measured.
+
+To add a field, declare it in `Decomposition`, or in `Fields` if `keep` must ask for it, and give
+`Measurements` a method of that name.
+"""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 
-from hdlss_jax._checks import InputError, brief
-from hdlss_jax.kernels import Decomposition
+from hdlss_jax.backend.arrays import norm, safe_sqrt
+from hdlss_jax.backend.namespace import xp
+from hdlss_jax.linalg import angles
+from hdlss_jax.linalg.dual import Components, Dual, row_gram
 
-FIELDS = tuple(field.name for field in dataclasses.fields(Decomposition))
-KEEP = ("dual", "tail_gram", "spike_scores", "scores")
+AnyArray = TypeVar("AnyArray", np.ndarray, Array)  # NumPy's in a result, and JAX's inside traced code
+_NOT_KEPT: Any = None  # typed as an array, since code that reads such a field has asked for it
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Decomposition(Generic[AnyArray]):
+    """What PCA finds in one data set, for k components, m spikes and q population directions.
+
+    Attributes:
+        eigenvalues: (k,) λ̂_i of XX′/n, descending.
+        inner_products: (k, q) û_i′u_j, with û_i′u_i ≥ 0, or û_i′u_1 ≥ 0 for i > q.
+        angles: (min(k, q),) between û_i and u_i, in radians.
+        subspace_angles: (k,) between û_i and span(u_1…u_m).
+        canonical_angles: (m,) between span(û_1…û_m) and span(u_1…u_m), largest first.
+        gap_distance: the sine of the largest canonical angle.
+        sine_distance: the Euclidean norm of the canonical angles' sines.
+
+    >>> import hdlss_jax as hd
+    >>> hd.kernels.decompose([[3.0], [0.0]], np.eye(2)).inner_products.shape
+    (2, 1)
+    """
+
+    eigenvalues: AnyArray = field(metadata={"axes": ("component",)})
+    inner_products: AnyArray = field(metadata={"axes": ("component", "direction")})
+    angles: AnyArray = field(metadata={"axes": ("pair",)})
+    subspace_angles: AnyArray = field(metadata={"axes": ("component",)})
+    canonical_angles: AnyArray = field(metadata={"axes": ("spike",)})
+    gap_distance: AnyArray = field(metadata={"axes": ()})
+    sine_distance: AnyArray = field(metadata={"axes": ()})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Fields(Decomposition[AnyArray]):
+    """A decomposition, and the fields in the observation basis. Each of those is None unless `keep` asked for it.
+
+    Attributes:
+        dual: (n, n) d⁻¹nS_D, of the centred data if `center`.
+        tail_gram: (n, n) T/d, never centred.
+        spike_scores: (n, m) the spike rows of Z, never centred.
+        scores: (n, k) the sample principal component scores, X′û_i.
+    """
+
+    dual: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
+    tail_gram: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
+    spike_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "spike")})
+    scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "component")})
+
+
+FIELD_AXES: dict[str, tuple[str, ...]] = {entry.name: entry.metadata["axes"] for entry in dataclasses.fields(Fields)}
+FIELDS = tuple(entry.name for entry in dataclasses.fields(Decomposition))
+KEEP = tuple(name for name in FIELD_AXES if name not in FIELDS)
+
+
+def field_shape(name: str, n: int, m: int, k: int, q: int) -> tuple[int, ...]:
+    """The shape of a field in one replicate."""
+    sizes = {"component": k, "direction": q, "pair": min(k, q), "spike": m, "observation": n, "other_observation": n}
+    return tuple(sizes[axis] for axis in FIELD_AXES[name])
 
 
 def leading_entries(m: int) -> dict[str, int | None]:
@@ -25,83 +91,82 @@ def entry_name(name: str, index: tuple[int, ...]) -> str:
     return f"{name}[{','.join(map(str, index))}]" if index else name
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Fields(Decomposition):
-    """A decomposition, and the fields in the observation basis that `keep` asked for.
+class Measurements:
+    """The fields of a batch, from its solved components. Each method gives one, with replicates on the last axis.
 
     Attributes:
-        dual: (n, n) d⁻¹nS_D, of the centred data if `center`.
-        tail_gram: (n, n) T/d, never centred.
-        spike_scores: (n, m) the spike rows of Z, never centred.
-        scores: (n, k) the sample principal component scores, X′û_i.
+        data: the dual before any centring. It and the components' values are in multiples of `unit` (R,).
+        k: how many components are reported.
+        z: (m, n, R) the spike rows of Z. Only the fields of `keep` need it, `d` and `center`.
     """
 
-    dual: Any = None
-    tail_gram: Any = None
-    spike_scores: Any = None
-    scores: Any = None
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Replicate(Fields):
-    """One replicate, as a pytree.
-
-    Attributes:
-        limit: the fields from the same spike scores, with T replaced by its limit in Lemma 1.
-        statistics: the value of each `Statistic`, by name.
-    """
-
-    limit: Fields | None = None
-    statistics: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Sample(Fields):
-    """What a `Statistic` sees: every field of one replicate, and the setting behind it.
-
-    Attributes:
-        n, center: as given. These are Python values, so they can set shapes.
-        d, sigma2, alpha, tau2: traced float64 values; `sigma2` and `alpha` have shape (m,).
-        population_eigenvalues: (q,) the leading λ.
-        tail_sum: Σ_{i>m} λ_i.
-    """
-
+    components: Components
+    data: Dual
+    unit: Array
     n: int
-    center: bool
-    d: Any
-    sigma2: Any
-    alpha: Any
-    tau2: Any
-    population_eigenvalues: Any
-    tail_sum: Any
+    k: int
+    z: Array | None = None
+    d: Array | float = 1.0
+    center: bool = False
 
+    def of(self, names: tuple[str, ...]) -> Mapping[str, Array]:
+        """The named fields, with replicates on the first axis."""
+        return {name: xp.moveaxis(getattr(self, name)(), -1, 0) for name in names}
 
-@dataclasses.dataclass(frozen=True)
-class Statistic:
-    """A JAX function of one replicate, compiled into the kernel.
+    @property
+    def _m(self) -> int:
+        return len(self.components.outside)
 
-    Args:
-        fn: maps a `Sample` to a number or an array.
-        truth: the target for bias and coverage: a number, or a function of the same `Sample`.
-        interval: whether the last axis of the value is (lower, upper), so that it has a coverage.
+    @functools.cached_property
+    def _signs(self) -> Array:
+        return angles.signs(self.components)
 
-    >>> ratio = Statistic(lambda s: s.eigenvalues[0] / s.population_eigenvalues[0], truth=1.0)
-    """
+    @functools.cached_property
+    def _canonical(self) -> tuple[Array, Array]:
+        return angles.canonical_sines_and_cosines(self.components)
 
-    fn: Callable[[Sample], Any]
-    truth: Any = None
-    interval: bool = False
+    @functools.cached_property
+    def _tail(self) -> Array:
+        return self.data.tail() + row_gram(self.data.rows[self._m :])
 
-    def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise InputError(f"fn must be a function of one replicate, not {brief(self.fn)}")
-        if self.truth is not None and not callable(self.truth):
-            try:
-                truth = np.asarray(self.truth, float).tolist()
-                object.__setattr__(self, "truth", tuple(map(float, truth)) if isinstance(truth, list) else truth)
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"truth must be a number, a list of numbers or a function, not {brief(self.truth)}"
-                ) from None
+    def eigenvalues(self) -> Array:
+        return self.components.values[: self.k] * self.unit / self.n
+
+    def inner_products(self) -> Array:
+        return (self.components.loadings * self._signs)[: self.k]
+
+    def angles(self) -> Array:
+        q = len(self.data.rows)
+        return angles.angles_to_spans(self.components, np.eye(min(self.k, q), q, dtype=bool))
+
+    def subspace_angles(self) -> Array:
+        spikes = np.arange(len(self.data.rows)) < self._m
+        return angles.angles_to_spans(self.components, np.tile(spikes, (self.k, 1)))
+
+    def canonical_angles(self) -> Array:
+        return angles.angle(*self._canonical)
+
+    def gap_distance(self) -> Array:
+        return xp.minimum(self._canonical[0][0], 1)
+
+    def sine_distance(self) -> Array:
+        return norm(xp.minimum(self._canonical[0], 1))
+
+    def dual(self) -> Array:
+        whole = self._tail + row_gram(self.data.rows[: self._m])
+        for axis in (1, 2) if self.center else ():
+            whole = whole - whole.mean(axis, keepdims=True)
+        return xp.moveaxis(whole, 0, -1) * (self.unit / self.d)
+
+    def tail_gram(self) -> Array:
+        return xp.moveaxis(self._tail, 0, -1) * (self.unit / self.d)
+
+    def spike_scores(self) -> Array:
+        assert self.z is not None
+        return self.z.swapaxes(0, 1)
+
+    def scores(self) -> Array:
+        assert self.components.vectors is not None
+        lengths = safe_sqrt(self.components.values * self.unit)[:, None]
+        return (self.components.vectors * self._signs * lengths)[: self.k].swapaxes(0, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from hdlss_jax._checks import InputError
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine.driver import Batch, Driver
 
 
@@ -33,7 +33,7 @@ class Hosts:
         self.leads = self.index == 0
 
     def _gather(self, array: np.ndarray) -> np.ndarray:
-        with double_precision():
+        with in_jax():
             return np.asarray(multihost_utils.process_allgather(array)).reshape(self.count, -1)
 
     def agree(self, decide: Callable[[], int]) -> int:

@@ -1,57 +1,68 @@
 """From a user's request to a plan: checked sizes, the method, and how each row of the tail is got."""
 
 import dataclasses
+import functools
+import hashlib
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, brief, choice, integer, real
-from hdlss_jax.engine.evaluation import Named, Statistics
-from hdlss_jax.engine.fields import FIELDS, KEEP, Statistic
-from hdlss_jax.gram.binning import Block, bin_rows
+from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, choice, integer, real
+from hdlss_jax.engine.evaluation import Sizes, Statistic, TracedStatistic, check_statistics
+from hdlss_jax.engine.fields import FIELDS, KEEP
+from hdlss_jax.gram.binning import bin_rows
+from hdlss_jax.linalg.policy import Problem, Solver
 from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape, Spectrum
 from hdlss_jax.model.spiked import SpikedModel, check_model, is_traced
 from hdlss_jax.random.bits import CHUNK
 
 METHODS = ("auto", "stream", "exact", "binned")
-TOLERANCE = 1e-5
-DOUBLE_ROWS = 2**16  # up to this d, float64 products cost little beside the eigensolver
+TOLERANCE = 1e-5  # a skewness that 1e10 replicates could not detect
+FLOAT64_ROWS = 2**16  # up to this d, float64 products cost little beside the eigensolver
 _STEEP_ALPHA = 2  # above this, noise components have tiny inner products, whose digits need float64
+_FLOAT32_RATIO, _FLOAT32_LEAST = 32, 1000  # float32 needs an effective dimension of this many n, and this large
+_UNEVEN = 100  # rows within this ratio in size add up to a matrix whose small eigenvalues keep their digits
+_DWARFS = 1e6  # a row this many times another's size would leave it only ten digits in their sum
+_NEVER = 1e-15  # a chance that no study will meet
+_ROWS_FOR_A_SOLVE = 1500  # streaming this many times n rows takes ten times as long as the slowest solver
+_TERMS_AT_ONCE = 256  # the table of Wishart terms grows by this many, so that a new d seldom changes its shape
+
+Route = Literal["stream", "banded", "wishart", "limit"]  # the last is for T's limit in Lemma 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """All that a compiled kernel depends on. Nothing here changes with the seed, σ², τ² or α."""
+    """The shape of a job, which is all that its kernel is compiled for. The seed, σ², τ² and α are not in it.
+
+    Attributes:
+        k, fields: the components that are found and the fields that are measured, for the result or for statistics.
+        order: of the matrix that is solved: n − center, or less if X has fewer rows and no scores are wanted.
+    """
 
     n: int
     m: int
     k: int
     q: int
     center: bool
-    route: str  # "stream", "banded" or "wishart"; or "limit", for T's limit in Lemma 1
+    route: Route
     law: ScoreLaw
     spike_law: ScoreLaw
-    keep: tuple[str, ...]
-    statistics: tuple[Named, ...]
-    order: int  # of the matrix that is solved: n − center, or less if X has fewer rows and no sample scores are wanted
-    light: bool  # whether decomposing is so small a part of the work that only its compile time matters
+    fields: tuple[str, ...]
+    order: int
 
-    @property
-    def vectors(self) -> bool:
-        """Whether the dual's eigenvectors are wanted."""
-        return "scores" in self.keep or bool(self.statistics)
-
-    @property
-    def spherical(self) -> bool:
-        """Whether T is a multiple of I, and the components have a closed form."""
-        return self.route == "limit" and not self.vectors and not self.law.scales_observations
-
-    @property
-    def limit(self) -> "Layout":
-        """The layout of the limit that goes with this one."""
-        return dataclasses.replace(self, route="limit", statistics=(), order=self.n - self.center, light=False)
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """What the solver has to do."""
+        vectors = "scores" in self.fields
+        spherical = self.route == "limit" and not vectors and not self.law.scales_observations
+        form: Literal["band", "matrix", "spherical"]
+        form = "spherical" if spherical else "band" if self.route == "banded" else "matrix"
+        repeats = self.spike_law.largest_atom > 0 or self.law.largest_atom > 0
+        writes_matrix = form == "matrix" or not {"dual", "tail_gram"}.isdisjoint(self.fields)
+        return Problem(form, self.order, self.m, self.q, max(self.k, self.m), vectors, repeats, writes_matrix)
 
 
 class Constants(NamedTuple):
@@ -60,38 +71,77 @@ class Constants(NamedTuple):
     d: float
     tail_sum: float
     extra_values: np.ndarray  # of the rows m…q−1, whose entries of û are wanted
-    dominant_rows: np.ndarray
+    dominant_rows: np.ndarray  # too large to be added to T, so held one by one
     dominant_values: np.ndarray
-    block_scales: np.ndarray  # of the Wishart blocks, padded with zeros
-    block_dfs: np.ndarray
+    wishart_scales: np.ndarray  # of the terms scale·Wishart(df) in T, padded with zeros
+    wishart_dfs: np.ndarray
 
 
-class Piece(NamedTuple):
-    """Rows to be streamed, with products in float64 if `double`."""
+class StreamedRun(NamedTuple):
+    """A run of rows to be streamed, and the precision of their products."""
 
     start: int
     stop: int
     scale: float
-    double: bool
+    in_float64: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How to simulate a model's forms at one n and d, whatever its σ², τ² and α."""
+    """Every decision about how to simulate a model's tail and laws at one n and d, whatever its σ², τ² and α.
+
+    Attributes:
+        components, keep: what the result reports.
+        solver: with its batch and what runs it. It depends on the device and the size of the whole job, so
+            `Schedule` fills it in. Under a caller's own `jit` it stays None.
+    """
 
     layout: Layout
     d: int
     method: str
+    components: int
+    keep: tuple[str, ...]
+    statistics: tuple[TracedStatistic, ...]
     shape: Shape
-    pieces: tuple[Piece, ...]
+    streamed: tuple[StreamedRun, ...]
     error_bound: float
-    source: Any  # with the fields above, this fixes `constants`, which cannot be hashed
     constants: Constants = dataclasses.field(compare=False)
+    solver: Solver | None = None
+    _constants_digest: bytes = dataclasses.field(init=False, repr=False)  # arrays cannot be hashed
+
+    def __post_init__(self) -> None:
+        numbers = np.hstack([len(self.constants.dominant_rows), *self.constants])
+        object.__setattr__(self, "_constants_digest", hashlib.sha256(numbers.tobytes()).digest())
+
+    @property
+    def reported_fields(self) -> tuple[str, ...]:
+        """The names of the fields in the result."""
+        return FIELDS + self.keep
+
+    @property
+    def streamed_rows(self) -> int:
+        """How many rows are streamed."""
+        return sum(run.stop - run.start for run in self.streamed)
+
+    @property
+    def wishart_terms(self) -> int:
+        """How many Wishart matrices are added up."""
+        return int(np.count_nonzero(self.constants.wishart_dfs)) if self.layout.route == "wishart" else 0
+
+    @property
+    def solving_is_minor(self) -> bool:
+        """Whether streaming takes so long that the solver's speed does not matter."""
+        counted = self.layout.law.one_bit and isinstance(self.shape, Constant)  # that streams ten times as fast
+        return self.streamed_rows > max(FLOAT64_ROWS, _ROWS_FOR_A_SOLVE * self.layout.n) * (10 if counted else 1)
 
     @property
     def limit(self) -> "Plan":
         """The plan of the limit from the same spike scores."""
-        return dataclasses.replace(self, layout=self.layout.limit, pieces=())
+        old = self.layout
+        layout = dataclasses.replace(
+            old, route="limit", k=self.components, fields=self.reported_fields, order=old.n - old.center
+        )
+        return dataclasses.replace(self, layout=layout, statistics=(), streamed=(), solver=None)
 
 
 def obstacle(model: SpikedModel, spectrum: Spectrum, method: str) -> str | None:
@@ -103,7 +153,7 @@ def obstacle(model: SpikedModel, spectrum: Spectrum, method: str) -> str | None:
     return None
 
 
-def _method(model: SpikedModel, spectrum: Spectrum, d: int, method: Any) -> str:
+def _method(model: SpikedModel, spectrum: Spectrum, d: int, method: str) -> str:
     if choice("method", method, METHODS) == "auto":
         method = "stream" if obstacle(model, spectrum, "exact") else "exact"
     if reason := obstacle(model, spectrum, method):
@@ -115,26 +165,14 @@ def _method(model: SpikedModel, spectrum: Spectrum, d: int, method: Any) -> str:
     return method
 
 
-def _keep(keep: Any) -> tuple[str, ...]:
+def check_keep(keep: object) -> tuple[str, ...]:
+    """The names in a user's `keep`, in the order of the table of fields."""
     names = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
     chosen = {choice("keep", name, KEEP) for name in names}
     return tuple(name for name in KEEP if name in chosen)
 
 
-def check_statistics(statistics: Any) -> Statistics:
-    """The statistics of one call."""
-    if isinstance(statistics, Statistics):
-        return statistics
-    statistics = {} if statistics is None else statistics
-    if not isinstance(statistics, Mapping) or not all(isinstance(s, Statistic) for s in statistics.values()):
-        raise InputError(f"statistics must map names to hd.Statistic(fn), not {brief(statistics)}")
-    for name in statistics:
-        if not isinstance(name, str) or not name or name in FIELDS + KEEP:
-            raise InputError(f"statistics need names that are text and are not those of fields; got {brief(name)}")
-    return Statistics(statistics)
-
-
-def _positive(model: SpikedModel, spectrum: Spectrum, n: int) -> int:
+def _positive_eigenvalues(model: SpikedModel, spectrum: Spectrum, n: int) -> int:
     """How many population eigenvalues are positive, if fewer than n. Traced ones count as positive."""
     spikes = sum(is_traced(variance) or variance > 0 for variance in model.variances)
     if not is_traced(model.tail_factor) and model.tail_factor == 0:
@@ -142,78 +180,92 @@ def _positive(model: SpikedModel, spectrum: Spectrum, n: int) -> int:
     return spikes + int(np.count_nonzero(spectrum.values(spectrum.largest(n))))
 
 
-def _ill_conditioned(spectrum: Spectrum, n: int) -> bool:
-    """Whether the rows' sum could lose its small eigenvalues: few rows count, and they are too few or uneven."""
-    if spectrum.effective_dimension() >= 2 * n:
-        return False
-    leading = spectrum.values(spectrum.largest(3 * n // 2 + 2))
-    return len(leading) < 3 * n // 2 + 2 or leading[0] > 100 * leading[-1]
+def _dominant_rows(spectrum: Spectrum, n: int, law: ScoreLaw) -> np.ndarray:
+    """The rows to hold one by one, because their sum would lose its small eigenvalues."""
+    count, enough = 0, 3 * n // 2 + 2  # that many rows of like size are well conditioned
+    if spectrum.effective_dimension() < 2 * n:
+        leading = spectrum.values(spectrum.largest(enough))
+        count = n if len(leading) < enough or leading[0] > _UNEVEN * leading[-1] else 0
+    if law.largest_atom:
+        # Scores that repeat may leave n rows dependent. Each further row cuts that chance by the atom's, and
+        # smaller rows then set the last eigenvalues.
+        leading = spectrum.values(spectrum.largest(n + math.ceil(math.log(_NEVER) / math.log(law.largest_atom))))
+        leading = leading[leading > 0]
+        count = max(count, int(np.sum(leading > _DWARFS * leading.min(initial=np.inf))))
+    return spectrum.largest(count)
 
 
-def _pieces(streamed: Spectrum, n: int, d: int, double: bool) -> tuple[Piece, ...]:
+def _streamed_runs(streamed: Spectrum, n: int, d: int, all_in_float64: bool) -> tuple[StreamedRun, ...]:
     """Float32 products serve from the row on which the effective dimension is well above n."""
-    split = d if double or streamed.rows <= DOUBLE_ROWS else 0
-    while split < d and streamed.within(split).effective_dimension() < max(32 * n, 1000):
+    split = d if all_in_float64 or streamed.rows <= FLOAT64_ROWS else 0
+    while split < d and streamed.within(split).effective_dimension() < max(_FLOAT32_RATIO * n, _FLOAT32_LEAST):
         split = max(CHUNK, 2 * split)
     parts = (streamed.within(0, split), True), (streamed.within(split), False)
-    return tuple(Piece(*run, double) for part, double in parts for run in part.runs)
+    return tuple(StreamedRun(*run, in_float64) for part, in_float64 in parts for run in part.runs)
+
+
+def _fields_to_measure(keep: tuple[str, ...], statistics: tuple[TracedStatistic, ...]) -> tuple[str, ...]:
+    """Statistics get every field that is cheap, read or not, so that most edits to them compile no solver."""
+    scores = any(statistic.components_read("scores") for statistic in statistics)
+    return FIELDS + tuple(name for name in KEEP if name in keep or (statistics and (name != "scores" or scores)))
 
 
 def make_plan(
     model: SpikedModel,
     *,
-    n: Any,
-    d: Any,
-    method: Any = "auto",
-    center: Any = False,
-    components: Any = None,
-    directions: Any = None,
-    keep: Any = (),
-    statistics: Any = None,
-    tolerance: Any = TOLERANCE,
+    n: int,
+    d: float,
+    method: str = "auto",
+    center: bool = False,
+    components: int | None = None,
+    directions: int | None = None,
+    keep: Iterable[str] = (),
+    statistics: Mapping[str, Statistic] | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Plan:
-    """Check a request and decide how to serve it. Nothing large is allocated."""
-    m, n, d = check_model(model).m, model.check_n(n, center), model.check_d(d)
-    spectrum = model.spectrum(d)
-    method = _method(model, spectrum, d, method)
-    keep, statistics = _keep(keep), check_statistics(statistics)
+    """Check a request, whose arguments are those of `simulate`, and decide how to serve it. Nothing large is made."""
+    m, n, d, center = check_model(model).m, model.check_n(n, center), model.check_d(d), bool(center)
+    spectrum, rank = model.spectrum(d), n - center
+    method, keep, statistics = _method(model, spectrum, d, method), check_keep(keep), check_statistics(statistics)
     tolerance = real("tolerance", tolerance, 1e-8)
-    rank = n - bool(center)
-    k = max(1, min(rank, _positive(model, spectrum, n))) if components is None else integer("components", components)
-    if k > rank:
-        raise InputError(f"components={k} is more than the {rank} that n={n}{' and centring' * bool(center)} allow")
+    not_null = max(1, min(rank, _positive_eigenvalues(model, spectrum, n)))
+    components = not_null if components is None else integer("components", components)
+    if components > rank:
+        raise InputError(f"components={components} is more than the {rank} that n={n}{' and centring' * center} allow")
     q = m if directions is None else integer("directions", directions, m, min(d, MAX_DIRECTIONS))
 
-    named = statistics.named(n, m, k, q, bool(center))
+    # A statistic sees every component, but only those that it reads need be found.
+    traced = statistics.traced(Sizes(n, m, max(components, not_null), q, center, components))
+    fields = _fields_to_measure(keep, traced)
+    k = max([components, *(statistic.components_read(name) for statistic in traced for name in fields)])
 
     rest = spectrum.within(q)
-    plain = isinstance(model.scores, Gaussian) and not keep and not statistics and q <= rank
-    flat = len(spectrum.runs) <= 1
-    route = "stream" if method == "stream" else "banded" if method == "exact" and plain and flat else "wishart"
-    dominant = rest.largest(n if route != "banded" and _ill_conditioned(rest, n) else 0)  # held one by one
+    has_band = isinstance(model.scores, Gaussian) and len(spectrum.runs) <= 1 and fields == FIELDS and q <= rank
+    route: Route = "stream" if method == "stream" else "banded" if method == "exact" and has_band else "wishart"
+    dominant = rest.largest(0) if route == "banded" else _dominant_rows(rest, n, model.scores)
     dominant_values, rest = rest.values(dominant), rest.without(dominant)
 
-    blocks: tuple[Block, ...] = ()
+    terms: tuple[tuple[float, float], ...] = ()
     streamed, error = rest, 0.0
     if method != "stream" and isinstance(rest.shape, Constant):
-        blocks, streamed = tuple(Block(run.scale, run.stop - run.start) for run in rest.runs), rest.within(d)
+        terms, streamed = tuple((run.scale, run.stop - run.start) for run in rest.runs), rest.within(d)
     elif method == "binned":
-        blocks, streamed, error = bin_rows(rest, n, tolerance, spectrum.total(2))
-    table = np.zeros((2, 0 if route == "stream" else len(blocks) // 256 * 256 + 256))
-    table[:, : len(blocks)] = np.transpose(blocks)
+        terms, streamed, error = bin_rows(rest, n, tolerance, spectrum.total(2))
+    table = np.zeros((2, 0 if route == "stream" else (len(terms) // _TERMS_AT_ONCE + 1) * _TERMS_AT_ONCE))
+    table[:, : len(terms)] = np.transpose(terms)
 
-    counted = model.scores.one_bit and isinstance(spectrum.shape, Constant)  # ±1 scores stream ten times as fast
-    long = streamed.rows > max(DOUBLE_ROWS, 1500 * n) * (10 if counted else 1)
     steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
-    order = rank if named or "scores" in keep else min(rank, max(d, k))
+    order = rank if "scores" in fields else min(rank, max(d, k))
     return Plan(
-        layout=Layout(n, m, k, q, bool(center), route, model.scores, model.spike_law, keep, named, order, long),
+        layout=Layout(n, m, k, q, center, route, model.scores, model.spike_law, fields, order),
         d=d,
         method=method,
+        components=components,
+        keep=keep,
+        statistics=traced,
         shape=spectrum.shape,
-        pieces=_pieces(streamed, n, d, steep and k > m),
+        streamed=_streamed_runs(streamed, n, d, steep and k > m),
         error_bound=error,
-        source=(model.tail, tolerance),
         constants=Constants(
             float(d), spectrum.total(), spectrum.values(np.arange(m, q)), dominant, dominant_values, *table
         ),

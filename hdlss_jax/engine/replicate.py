@@ -1,24 +1,29 @@
 """One replicate as a pure function, for the caller's own `jit`, `vmap`, `scan` and `grad`."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
 from hdlss_jax._checks import InputError, brief, integer
-from hdlss_jax.backend.precision import double_precision, sealed
-from hdlss_jax.engine.fields import Fields, Replicate, Statistic
-from hdlss_jax.engine.pipeline import TRUTH, Noise, Parameters, compute_fields, draw_noise, parameters
+from hdlss_jax.backend.float64 import call_in_float64
+from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine.evaluation import STATISTICS, Statistic, evaluate
+from hdlss_jax.engine.fields import Fields
+from hdlss_jax.engine.pipeline import Draws, Parameters, compute_fields, draw_batch, parameters, reported, setting
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan
-from hdlss_jax.engine.streams import kernel_for, sum_rows
+from hdlss_jax.engine.streams import stream_for, sum_rows
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.random import bits
 
+WholeNumbers = ArrayLike | Sequence[int]
 
-def _words(name: str, value: Any) -> tuple[Any, Any]:
+
+def _words(name: str, value: WholeNumbers) -> bits.Key:
     """The high and low words of whole numbers, which may be traced."""
     if not isinstance(value, jax.core.Tracer):
         return bits.halves(whole_numbers(name, value))
@@ -28,7 +33,7 @@ def _words(name: str, value: Any) -> tuple[Any, Any]:
     return bits.halves(value) if value.dtype.itemsize == 8 else (jnp.zeros_like(low), low)
 
 
-def whole_numbers(name: str, value: Any) -> np.ndarray:
+def whole_numbers(name: str, value: WholeNumbers) -> np.ndarray:
     """A whole number from 0 to 2⁶⁴ − 1, or a range or array of them, as uint64."""
     array = np.asarray(value)
     if array.dtype.kind in "iu" and array.size and array.min() >= 0:
@@ -37,10 +42,14 @@ def whole_numbers(name: str, value: Any) -> np.ndarray:
     return np.array([integer(name, x, 0, 2**64 - 1) for x in entries.flat], np.uint64).reshape(entries.shape)
 
 
-def key(seed: Any, replicate: Any = 0) -> Array:
+def key(seed: WholeNumbers, replicate: WholeNumbers = 0) -> Array:
     """The JAX key with which `simulate` runs that replicate of that seed.
 
-    Either argument may be traced, and a range or an array gives an array of keys.
+    Args:
+        seed, replicate: whole numbers from 0 to 2⁶⁴ − 1, or ranges or arrays of them. They may be traced.
+
+    Returns:
+        A key, or an array of keys.
 
     >>> key(0, range(3)).shape
     (3,)
@@ -52,7 +61,7 @@ def key(seed: Any, replicate: Any = 0) -> Array:
         return jax.random.wrap_key_data(xp.stack(bits.replicate_keys(words[:2], words[2:]), -1), impl="threefry2x32")
 
 
-def _key_data(key: Any) -> Array:
+def _key_data(key: Array) -> Array:
     dtype = getattr(key, "dtype", None)
     data = jax.random.key_data(key) if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) else key
     if dtype is None or data.dtype != np.uint32 or data.shape not in ((1,), (2,), (4,)):
@@ -64,29 +73,49 @@ def _key_data(key: Any) -> Array:
 
 
 def _streamed(plan: Plan, keys: Array) -> Array:
-    kernel = kernel_for(plan, len(keys), jax.default_backend() != "cpu")
+    stream = stream_for(plan, len(keys), "cpu" if jax.default_backend() == "cpu" else "gpu")
     shape = jax.tree.map(jnp.asarray, plan.shape)
 
-    def add(total: Array, piece: Any) -> tuple[Array, None]:
-        start, stop, scale, double = piece
-        return total + scale * sum_rows(kernel, shape, keys, len(keys), start, stop, double), None
+    def add(total: Array, run: Sequence[Array]) -> tuple[Array, None]:
+        start, stop, scale, in_float64 = run
+        return total + scale * sum_rows(stream, shape, keys, len(keys), start, stop, in_float64), None
 
-    pieces = tuple(np.array(column) for column in zip(*plan.pieces, strict=True))
-    return lax.scan(add, jnp.zeros((len(keys), kernel.n, kernel.n)), pieces)[0]
-
-
-def _move_replicates(noise: Noise, source: int, destination: int) -> Noise:
-    moved = jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), noise._replace(gram=None))
-    return moved._replace(gram=noise.gram)
+    runs = [jnp.array(column) for column in zip(*plan.streamed, strict=True)]
+    return lax.scan(add, jnp.zeros((len(keys), stream.n, stream.n)), runs)[0]
 
 
-def _noise(plan: Plan, keys: Array) -> Noise:
-    streamed = _streamed(plan, keys) if plan.pieces else None
-    return _move_replicates(draw_noise(plan.layout, plan.constants, keys, streamed), -1, 0)
+def _move_replicates(draws: Draws, source: int, destination: int) -> Draws:
+    moved = jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), draws._replace(gram=None))
+    return moved._replace(gram=draws.gram)
 
 
-def _fields(plan: Plan, noise: Noise, numbers: Parameters) -> dict[str, Any]:
-    return compute_fields(plan.layout, plan.constants, _move_replicates(noise, 0, -1), numbers)
+def _draws(plan: Plan, keys: Array) -> Draws:
+    streamed = _streamed(plan, keys) if plan.streamed else None
+    return _move_replicates(draw_batch(plan.layout, plan.constants, keys, streamed), -1, 0)
+
+
+def _fields(plan: Plan, draws: Draws, numbers: Parameters) -> tuple[dict[str, Array], dict[str, Array]]:
+    draws = _move_replicates(draws, 0, -1)
+    fields, _ = compute_fields(plan.layout, None, plan.constants, draws, numbers, minor=plan.solving_is_minor)
+    values = evaluate(plan.statistics, fields | setting(plan.constants, numbers))[STATISTICS] if plan.statistics else {}
+    return reported(plan, fields), values
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Replicate(Fields[Array]):
+    """What `replicate` returns: the fields of one replicate, as a pytree of JAX arrays.
+
+    Attributes:
+        limit: the fields from the same spike scores, with T replaced by its limit in Lemma 1.
+        statistics: the value of each `Statistic`, by name.
+
+    >>> replicate(key(0), SpikedModel(), n=2, d=100).limit.eigenvalues.shape
+    (2,)
+    """
+
+    limit: Fields[Array] | None = None
+    statistics: dict[str, Array] = dataclasses.field(default_factory=dict)
 
 
 def replicate(
@@ -102,12 +131,20 @@ def replicate(
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic] | None = None,
     tolerance: float = TOLERANCE,
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
 ) -> Replicate:
-    """One replicate of `simulate`, whose arguments these are, as a pytree.
+    """One replicate of `simulate` as a pure function, for your own `jit`, `vmap`, `scan` and `grad`.
 
-    The key and the model's σ², τ² and α may be traced. The work is in float64 whether x64 is on or
-    off, and `dtype` casts the results. A failure gives NaN, since traced code cannot raise.
+    The work is in float64 whether x64 is on or off. A failure gives NaN, since traced code cannot raise.
+
+    Args:
+        key: one JAX key, such as `hd.key(seed, replicate)`. It may be traced.
+        model: the population. Its σ², τ² and α may be traced.
+        n, d, method, center, components, directions, keep, statistics, tolerance: as for `simulate`.
+        dtype: what the results are cast to.
+
+    Returns:
+        The fields, their `limit` and the `statistics`, as a pytree.
 
     >>> from hdlss_jax import SpikedModel
     >>> angle = lambda sigma2: replicate(key(0), SpikedModel(sigma2), n=5, d=1e6, dtype="float32").angles[0]
@@ -124,13 +161,13 @@ def replicate(
         floating = False
     if not floating:
         raise InputError(f"dtype must be a floating-point type, not {brief(dtype)}")
-    with double_precision():
-        keys, numbers = _key_data(key)[None], parameters(model, jnp)
+    with in_jax():
+        keys, numbers = _key_data(key)[None], parameters(model, traced=True)
 
-        def run(plan: Plan) -> dict[str, Any]:
-            # Two sealed calls, so that a vmap or grad over the model's numbers draws T only once.
-            fields = sealed(_fields, plan, sealed(_noise, plan, keys), numbers)
-            fields.pop(TRUTH, None)
-            return jax.tree.map(lambda x: x[0].astype(dtype), fields)
+        def run(plan: Plan) -> tuple[dict[str, Array], dict[str, Array]]:
+            # Two calls, so that a vmap or grad over the model's numbers draws T only once.
+            results = call_in_float64(_fields, plan, call_in_float64(_draws, plan, keys), numbers)
+            return jax.tree.map(lambda x: x[0].astype(dtype), results)
 
-        return Replicate(**run(plan), limit=Fields(**run(plan.limit)))
+        fields, values = run(plan)
+        return Replicate(**fields, limit=Fields(**run(plan.limit)[0]), statistics=values)

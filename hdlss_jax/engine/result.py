@@ -23,7 +23,7 @@ def _columns(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result(Fields):
+class Result(Fields[np.ndarray]):
     """The fields of R replicates, as float64 NumPy arrays with replicates first, and how they were made.
 
     Attributes:
@@ -31,6 +31,8 @@ class Result(Fields):
         method: "stream", "exact" or "binned".
         route: how T was got: "stream", "banded" or "wishart".
         error_bound: the error in the skewness of T's diagonal; 0 unless the method is "binned".
+        solver, fallbacks: "qr", "bisection" or "svd"; and how many replicates the first two passed on to the SVD.
+        compiled: whether any of the draws or solving ran as compiled code, and not in NumPy.
         kernel, kernel_reason: which kernel streamed, "xla" or "fused", and why.
         versions: of this package, its random stream, JAX and NumPy.
     """
@@ -45,6 +47,9 @@ class Result(Fields):
     method: str
     route: str
     error_bound: float
+    solver: str
+    fallbacks: int
+    compiled: bool
     device: str
     kernel: str
     kernel_reason: str

@@ -1,98 +1,174 @@
-"""How a job is cut into blocks of replicates, and blocks into tasks of about 50 ms."""
+"""How a job is run: in NumPy or compiled, and cut into blocks of replicates and then into short tasks."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
+import jax
 
 from hdlss_jax._checks import integer
-from hdlss_jax.engine import sizes
-from hdlss_jax.engine.plan import Plan
-from hdlss_jax.engine.streams import kernel_for, shared_spans
+from hdlss_jax.backend.arrays import VECTOR, power_of_two
+from hdlss_jax.engine import batches, costs
+from hdlss_jax.engine.plan import Layout, Plan
+from hdlss_jax.engine.streams import Stream, shared_runs, stream_for
+from hdlss_jax.linalg.policy import Processor, Solver, choose_solver
 from hdlss_jax.random.bits import CHUNK, SEGMENT
 
 _TASKS_A_BLOCK = 40  # for each thread, so that a block takes a few seconds at most
+_BLOCK_ENTRIES = {"cpu": 2**24, "gpu": 2**27}  # float64 results that a block may hold: 128 MiB, or 1 GiB
+_CALL_SECONDS = 2e-4  # to start a kernel and fetch its results
+_MOST_BLOCKS_A_TURN = 64  # on several hosts, so that what a turn gathers stays small
+
+
+class Streaming(NamedTuple):
+    """How one stream is run. A compiled one always takes `batch` keys, of which it may use fewer."""
+
+    stream: Stream
+    processor: Processor
+    batch: int
 
 
 class Task(NamedTuple):
-    """Rows of one span, for the replicates `part` of `block`."""
+    """Rows of one shared run, for the replicates `part` of `block`."""
 
     block: range
     part: range
-    span: int
+    run: int
     start: int
     stop: int
-    cost: float
-
-
-def _for_a_grid(plan: Plan) -> Plan:
-    """When many cells share one stream, solving them is no longer a small part of the work."""
-    return dataclasses.replace(plan, layout=dataclasses.replace(plan.layout, light=False), pieces=())
+    seconds: float
 
 
 class Schedule:
-    """The sizes for running some plans together.
+    """The decisions for running some plans together.
+
+    Args:
+        compile: True, False, or None to compile only what repays it.
+        remember: see `costs.repays_compiling`.
 
     Attributes:
-        spans, mixes: the rows that are streamed, and how each plan's tail is made of them.
-        cost, finish_costs: of one replicate of all the plans, and of solving each.
-        layouts, sizes: each plan's kernel, and how many replicates it takes at once.
-        batch, kernels: the same for the streams.
+        plans, solvers: the plans with their solvers filled in, and those solvers.
+        runs, recipes: the rows that are streamed, and how each plan's T is made of them.
+        streamings: for the plan that goes furthest along each stream.
+        seconds, solve_seconds: of one core, for one replicate of all the plans, and for solving each.
         groups: the plans that one task solves.
         slow: whether a block takes so long, and so many threads, that blocks need not overlap.
     """
 
-    def __init__(self, plans: Sequence[Plan], device: Any, threads: int, batch_size: Any, replicates: int) -> None:
-        wide = device.platform != "cpu"
-        (self.spans, self.mixes), self._budget = shared_spans(plans), sizes.task_cost(wide)
-        self.finish_costs = [sizes.replicate_cost(p.layout, int(np.sum(p.constants.block_dfs > 0))) for p in plans]
-        streaming = sum((span.stop - span.start) * sizes.row_cost(span.plan.layout) for span in self.spans)
-        self.cost = streaming + sum(self.finish_costs)
-        block_budget = _TASKS_A_BLOCK * self._budget * threads
-        self._affordable = max(1, int(block_budget / self.cost))
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        device: jax.Device,
+        *,
+        threads: int,
+        replicates: int,
+        batch_size: int | None = None,
+        compile: bool | None = None,
+        remember: bool = False,
+    ) -> None:
+        self._processor: Processor = "cpu" if device.platform == "cpu" else "gpu"
+        self._replicates, self._compile, self._remember = replicates, compile, remember
+        self._threads, self._task_seconds = threads, costs.task_seconds(self._processor == "gpu")
+        self.runs, self.recipes = shared_runs(plans)
+        self.solve_seconds = [costs.replicate_seconds(plan) for plan in plans]
+        streaming = sum((run.stop - run.start) * costs.row_seconds(run.plan.layout) for run in self.runs)
+        self.seconds = streaming + sum(self.solve_seconds)
+        block_seconds = _TASKS_A_BLOCK * self._task_seconds * threads
+        self._affordable = max(1, int(block_seconds / self.seconds))
 
-        solved = [_for_a_grid(plan) for plan in plans] if len(plans) > 2 else plans
-        self.layouts = [plan.layout for plan in solved]
-        if batch_size is None:
-            wanted = [sizes.choose_batch(plan, wide, device, replicates / threads) for plan in solved]
-        else:
-            limit = min(sizes.largest_batch(plan, device) for plan in plans)
-            wanted = [integer("batch_size", batch_size, 1, limit)] * len(plans)
-        wanted = self._shared(wanted, wide) if len(plans) > 1 else wanted
-        self.batch = max(size for size, plan in zip(wanted, plans, strict=True) if plan.pieces or not self.spans)
-        self.sizes = [min(size, self.batch) for size in wanted]
-        self.kernels = {span.plan: kernel_for(span.plan, self.batch, wide) for span in self.spans}
+        if batch_size is not None:
+            batch_size = integer("batch_size", batch_size, 1, min(batches.largest_batch(p, device) for p in plans))
+        in_jax, in_numpy = self._candidates(plans, device, batch_size)
+        self.solvers = self._cheaper(plans, in_jax, in_numpy)
+        self.plans = [dataclasses.replace(p, solver=solver) for p, solver in zip(plans, self.solvers, strict=True)]
 
-        self._block = self.batch
-        if self.spans:  # only streaming costs less for a batch that is not full
-            side_by_side = max(kernel.tiling.replicates for kernel in self.kernels.values())
-            self._block = min(self.batch, max(1, self._affordable // side_by_side) * side_by_side)
+        streamed = [at for at, plan in enumerate(plans) if plan.streamed]
+        batch = max((in_jax[at].batch for at in streamed), default=0)
+        self.streamings = {plan: self._streaming(plan, batch) for plan in dict.fromkeys(run.plan for run in self.runs)}
+        self._block = max(self.solvers[at].batch for at in streamed or range(len(plans)))
+        if self.runs:  # only streaming costs less for a batch that is not full
+            width = max(streaming.stream.tiling.replicates for streaming in self.streamings.values())
+            self._block = min(self._block, max(1, self._affordable // width) * width)
         self.groups = self._grouped()
-        self.slow = self._block * self.cost > 2 * block_budget and (bool(self.spans) or len(self.groups) > 2)
+        self.slow = self._block * self.seconds > 2 * block_seconds and (bool(self.runs) or len(self.groups) > 2)
 
-    def _shared(self, batches: list[int], wide: bool) -> list[int]:
-        """The batches, cut so that a block of every plan's results fits in memory and takes a few seconds."""
-        held = sum(layout.n * (layout.n if layout.keep else layout.q + 2) for layout in self.layouts)
-        held += sum(span.plan.layout.n**2 for span in self.spans)
-        cap = sizes.power_of_two(min(self._affordable, (2**27 if wide else 2**24) // held))
-        caps = (max(cap, 32) if layout.n <= 64 else cap for layout in self.layouts)
-        return list(map(min, batches, caps))
+    @property
+    def compiles(self) -> bool:
+        """Whether any stream or solver is compiled."""
+        return {x.processor for x in self.solvers} | {x.processor for x in self.streamings.values()} != {"numpy"}
+
+    def _candidates(
+        self, plans: Sequence[Plan], device: jax.Device, batch_size: int | None
+    ) -> tuple[list[Solver], list[Solver]]:
+        """Each plan's solver if it is compiled, and if it is not."""
+        alone = len(plans) <= 2  # a plan and its limit
+        in_jax = [batches.compiled_solver(plan, device, self._replicates / self._threads, alone) for plan in plans]
+        in_numpy = [choose_solver(plan.layout.problem, "numpy", replicates=self._replicates) for plan in plans]
+
+        # A block holds the results of every plan, and must fit in memory and take a few seconds at most.
+        held = sum(plan.layout.n * (plan.layout.n if plan.keep else plan.layout.q + 2) for plan in plans)
+        held += sum(run.plan.layout.n**2 for run in self.runs)
+        most = power_of_two(min(self._affordable, _BLOCK_ENTRIES[self._processor] // held))
+        streamed = max((solver.batch for plan, solver in zip(plans, in_jax, strict=True) if plan.streamed), default=0)
+
+        def cut(plan: Plan, solver: Solver) -> Solver:
+            batch = batch_size or solver.batch
+            if len(plans) > 1 or solver.processor == "numpy":
+                batch = min(batch, max(most, VECTOR) if plan.layout.n <= batches.SMALL_N else most)
+            if streamed and solver.processor != "numpy":  # a block is no larger, so more would be padding
+                batch = min(batch, batch_size or streamed)
+            minor = solver.name == "svd"
+            return (
+                solver
+                if batch == solver.batch
+                else choose_solver(plan.layout.problem, solver.processor, batch=batch, minor=minor)
+            )
+
+        return list(map(cut, plans, in_jax)), list(map(cut, plans, in_numpy))
+
+    def _cheaper(self, plans: Sequence[Plan], in_jax: list[Solver], in_numpy: list[Solver]) -> list[Solver]:
+        """For each plan, one of its two solvers. Plans with one layout share a kernel, so they go the same way."""
+        if self._compile is not None:
+            return in_jax if self._compile else in_numpy
+        saved: dict[Layout, float] = collections.defaultdict(float)
+        for plan, solver, seconds in zip(plans, in_numpy, self.solve_seconds, strict=True):
+            compiled = self._replicates * seconds / self._threads
+            saved[plan.layout] += max(costs.numpy_solve_seconds(plan, solver, self._replicates) - compiled, 0)
+        repays = {
+            layout: costs.repays_compiling(layout, seconds, costs.solver_compile_seconds(layout), self._remember)
+            for layout, seconds in saved.items()
+        }
+        return [(in_jax if repays[plan.layout] else in_numpy)[at] for at, plan in enumerate(plans)]
+
+    def _streaming(self, plan: Plan, batch: int) -> Streaming:
+        compiled, compile = Streaming(stream_for(plan, batch, self._processor), self._processor, batch), self._compile
+        if compile is None:
+            runs = (run for run in self.runs if run.plan is plan)
+            saved = sum(costs.numpy_stream_seconds(plan, run.start, run.stop, self._replicates) for run in runs)
+            compile = costs.repays_compiling(compiled, saved, costs.STREAM_COMPILE_SECONDS, self._remember)
+        return (
+            compiled if compile else Streaming(stream_for(plan, self._replicates, "numpy"), "numpy", self._replicates)
+        )
 
     def _grouped(self) -> list[list[int]]:
-        """The plans in groups of about one task. Those with one mix of spans go together, so that it is made once."""
+        """The plans in groups of about one task. Those with one recipe go together, so that their T is made once."""
         groups: list[list[int]] = [[]]
         spent = 0.0
-        for index in sorted(range(len(self.mixes)), key=self.mixes.__getitem__):
-            if spent > self._budget:
+        for index in sorted(range(len(self.plans)), key=self.recipes.__getitem__):
+            if spent > self._task_seconds:
                 groups, spent = [*groups, []], 0.0
             groups[-1].append(index)
-            spent += 2e5 + self.finish_costs[index] * max(self._block, self.sizes[index])
+            solver = self.solvers[index]
+            if solver.processor == "numpy":
+                spent += costs.numpy_solve_seconds(self.plans[index], solver, self._block)
+            else:
+                spent += _CALL_SECONDS + self.solve_seconds[index] * max(self._block, solver.batch)
         return groups
 
     def few_seconds(self) -> int:
         """How many replicates make a few seconds' work, in whole blocks."""
-        return self._block * max(1, min(self._affordable // self._block, 64))
+        return self._block * max(1, min(self._affordable // self._block, _MOST_BLOCKS_A_TURN))
 
     def blocks(self, replicates: range) -> Iterator[range]:
         """Full batches, unless one would take more than a few seconds."""
@@ -100,17 +176,19 @@ class Schedule:
 
     def tasks(self, block: range) -> Iterator[Task]:
         """The streaming that a block needs."""
-        for number, span in enumerate(self.spans):
-            tiling, row_cost = self.kernels[span.plan].tiling, sizes.row_cost(span.plan.layout)
+        for number, run in enumerate(self.runs):
+            (_, _, tiling, _), processor, batch = self.streamings[run.plan]
+            row_seconds = costs.row_seconds(run.plan.layout)
+            budget = self._task_seconds / row_seconds / (costs.NUMPY_SLOWDOWN if processor == "numpy" else 1)  # rows
             # Many replicates over few rows, so that the rows' weights are computed for all of them at once.
             tile = tiling.segments * SEGMENT
-            groups = self._budget / (min(span.stop - span.start, tile) * row_cost * tiling.replicates)
-            count = max(1, int(groups)) * tiling.replicates
-            rows = self._budget / (max(min(count, len(block)), tiling.replicates) * row_cost)
-            unit = tile if tiling.segments > 1 or rows > SEGMENT else 4 * CHUNK
+            count = max(1, int(budget / (min(run.stop - run.start, tile) * tiling.replicates))) * tiling.replicates
+            count = min(count, batch)
+            rows = budget / max(min(count, len(block)), tiling.replicates)
+            unit = tile if tiling.segments > 1 or rows > SEGMENT or processor == "numpy" else 4 * CHUNK
             stride = max(1, int(rows / unit)) * unit
             for at in range(0, len(block), count):
                 part = block[at : at + count]
-                for row in range(span.start - span.start % min(unit, SEGMENT), span.stop, stride):
-                    start, stop = max(row, span.start), min(row + stride, span.stop)
-                    yield Task(block, part, number, start, stop, len(part) * (stop - start) * row_cost)
+                for row in range(run.start - run.start % min(unit, SEGMENT), run.stop, stride):
+                    start, stop = max(row, run.start), min(row + stride, run.stop)
+                    yield Task(block, part, number, start, stop, len(part) * (stop - start) * row_seconds)

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax import Array, lax
 
 from hdlss_jax._checks import InputError
-from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan
-from hdlss_jax.engine.streams import Kernel, sum_rows
+from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan
+from hdlss_jax.engine.streams import Stream, sum_rows
 from hdlss_jax.engine.trial import Trial, run_trial
 from hdlss_jax.gram.gpu.fused import Blocking, fused_gram
 from hdlss_jax.gram.gpu.packing import SIZES
@@ -46,21 +46,28 @@ class Fused:
     blocking: Blocking = Blocking()  # noqa: RUF009
 
     def __call__(
-        self, kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, stop: Any, double: Any
+        self,
+        stream: Stream,
+        shape: Shape,
+        keys: Array,
+        count: Array | int,
+        start: Array,
+        stop: Array,
+        in_float64: Array,
     ) -> Array:
         rows = keys, count, start, stop
-        options: dict[str, Any] = {"law": kernel.law, "n": kernel.n, "tiling": kernel.tiling, "blocking": self.blocking}
+        law, n, tiling, _ = stream
         return lax.cond(
-            double,
-            lambda: sum_rows(kernel._replace(mixed=False), shape, *rows, True),
-            lambda: fused_gram(*rows, weights=shape.values, **options),
+            in_float64,
+            lambda: sum_rows(stream._replace(has_float32=False), shape, *rows, True),
+            lambda: fused_gram(*rows, law=law, n=n, weights=shape.values, tiling=tiling, blocking=self.blocking),
         )
 
 
 FUSED: Callable[..., Array] = Fused()
 
 
-def device_obstacle(device: Any) -> str | None:
+def device_obstacle(device: jax.Device) -> str | None:
     """Why the fused kernel cannot run on a device with this JAX, or None if it can."""
     if device.platform != "gpu":
         return "the device is not a GPU"
@@ -75,10 +82,10 @@ def device_obstacle(device: Any) -> str | None:
 
 def _plan_obstacle(plan: Plan) -> str | None:
     n, law = plan.layout.n, plan.layout.law
-    if not plan.pieces:
+    if not plan.streamed:
         return "no rows are streamed"
-    if all(piece.double for piece in plan.pieces):
-        return f"all rows need float64 products: there are at most {DOUBLE_ROWS:,}, or the tail or alpha is steep"
+    if all(run.in_float64 for run in plan.streamed):
+        return f"all rows need float64 products: there are at most {FLOAT64_ROWS:,}, or the tail or alpha is steep"
     if n not in SIZES:
         return f"the fused kernel takes n from {SIZES[0]} to {SIZES[-1]}, not {n}"
     if type(law) not in FUSED_LAWS:  # a subclass may draw in any way
@@ -87,16 +94,16 @@ def _plan_obstacle(plan: Plan) -> str | None:
 
 
 @functools.cache
-def _first_use(function: Callable[..., Array], kernel: Kernel, flat: bool, device: Any) -> Trial | str:
+def _first_use(function: Callable[..., Array], stream: Stream, flat: bool, device: jax.Device) -> Trial | str:
     """The trial's result, or why it has none. A flat tail has its own, since XLA then has a shortcut for ±1 scores."""
     try:
-        return run_trial(function, kernel, Constant() if flat else Power(0.5), device)
+        return run_trial(function, stream, Constant() if flat else Power(0.5), device)
     except Exception as error:  # Pallas is experimental, and its failures have no common class
         return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
-def choose_kernel(request: str, plan: Plan, kernel: Kernel | None, batch: int, device: Any) -> Choice:
-    """The kernel for `request`, one of KERNELS. `kernel` is None if the plan streams nothing."""
+def choose_kernel(request: str, plan: Plan, stream: Stream | None, device: jax.Device) -> Choice:
+    """The kernel for `request`, one of KERNELS. `stream` is None if the plan compiles none."""
 
     def without_fused(reason: str) -> Choice:
         if request == "fused":
@@ -107,7 +114,9 @@ def choose_kernel(request: str, plan: Plan, kernel: Kernel | None, batch: int, d
         return Choice("xla", "asked for", sum_rows)
     if obstacle := device_obstacle(device) or _plan_obstacle(plan):
         return without_fused(obstacle)
-    trial = _first_use(FUSED, kernel, isinstance(plan.shape, Constant), device)
+    if stream is None:
+        return without_fused("the job is too small to repay compiling")
+    trial = _first_use(FUSED, stream, isinstance(plan.shape, Constant), device)
     if isinstance(trial, str):
         return without_fused(f"the fused kernel failed with {trial}")
     if trial.fault:

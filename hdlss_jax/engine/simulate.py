@@ -12,9 +12,10 @@ import numpy as np
 
 from hdlss_jax._checks import InputError, check_room, integer
 from hdlss_jax._version import __version__
-from hdlss_jax.engine.driver import Cell, Driver
-from hdlss_jax.engine.fields import Fields, Statistic
-from hdlss_jax.engine.pipeline import STATISTICS, TRUTH, parameters
+from hdlss_jax.engine.driver import Cell, CellFields, Driver
+from hdlss_jax.engine.evaluation import STATISTICS, TRUTH, Statistic
+from hdlss_jax.engine.fields import Fields, field_shape
+from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan, obstacle
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.result import Result
@@ -32,7 +33,7 @@ def versions() -> dict[str, str]:
     }
 
 
-def check_seed(seed: Any) -> int:
+def check_seed(seed: object) -> int:
     """A seed as an int."""
     return integer("seed", seed, 0, 2**64 - 1)
 
@@ -44,9 +45,9 @@ def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
 
 
 def check_memory(plans: list[Plan], replicates: int, remedy: str, copies: int) -> None:
-    """Refuse, before anything is traced, results whose largest fields alone would not fit."""
-    layouts = [plan.layout for plan in plans]
-    entries = sum(x.k * (x.q + 2) + x.n**2 * len({"dual", "tail_gram"}.intersection(x.keep)) for x in layouts)
+    """Refuse, before anything is run, results whose fields would not fit."""
+    sizes = ((plan.reported_fields, plan.layout.n, plan.layout.m, plan.components, plan.layout.q) for plan in plans)
+    entries = sum(math.prod(field_shape(name, *shape)) for names, *shape in sizes for name in names)
     check_room("the result", copies * replicates * entries, remedy)
 
 
@@ -59,11 +60,13 @@ def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
     return f"Streaming will take hours; method '{method}' can serve this model far sooner."
 
 
-def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, **options: Any) -> Any:
+def _collect(
+    model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, options: Mapping[str, Any]
+) -> tuple[CellFields, Driver]:
     remedy = f"ask for fewer components or fields, or fewer than {replicates:,} replicates; or write a study to disk"
     copies = 1 if plan.layout.route == "limit" else 2  # room for the limit too
     check_memory([plan], replicates, remedy, copies)
-    driver = Driver([Cell(plan, parameters(model))], seed, replicates=replicates, **options)
+    driver = Driver([Cell(plan, parameters(model))], seed, replicates=replicates, remember=True, **options)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     arrays = jax.tree.leaves(fields)
@@ -77,9 +80,10 @@ def _collect(model: SpikedModel, plan: Plan, replicates: int, seed: int, progres
     return fields, driver
 
 
-def simulate_limit(model: SpikedModel, plan: Plan, replicates: int, seed: int, **options: Any) -> Fields:
-    """The limit that goes with a plan's replicates."""
-    return Fields(**_collect(model, plan.limit, replicates, seed, False, **options)[0])
+def _simulate_limit(
+    model: SpikedModel, limit: Plan, replicates: int, seed: int, **options: object
+) -> Fields[np.ndarray]:
+    return Fields(**_collect(model, limit, replicates, seed, False, options)[0])
 
 
 def simulate(
@@ -96,10 +100,11 @@ def simulate(
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic] | None = None,
     tolerance: float = TOLERANCE,
-    device: Any = None,
+    device: jax.Device | str | None = None,
     kernel: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
+    compile: bool | None = None,
     progress: bool | None = None,
 ) -> Result:
     """PCA of many data sets of n observations in dimension d, drawn from a model.
@@ -121,7 +126,11 @@ def simulate(
         kernel: "auto", "xla" or "fused".
         threads: how many tasks run at once; by default one for each core.
         batch_size: how many replicates are decomposed at once; by default chosen for the device.
+        compile: whether to compile the job or run it in NumPy; by default whichever should finish sooner.
         progress: whether to show a progress bar; by default on a terminal only.
+
+    Returns:
+        The fields of every replicate as NumPy arrays, with their limits and a record of how they were made.
 
     >>> from hdlss_jax import SpikedModel
     >>> simulate(SpikedModel(sigma2=4), n=10, d=1e6, replicates=100, seed=0).angles.shape
@@ -135,8 +144,10 @@ def simulate(
     )  # fmt: skip
     count = integer("replicates", replicates)
     seed = secrets.randbits(32) if seed is None else check_seed(seed)
-    options = {"threads": threads, "batch_size": batch_size}
-    fields, driver = _collect(model, plan, count, seed, progress, device=device, kernel=kernel, **options)
+    options = {"threads": threads, "batch_size": batch_size, "compile": compile}
+    fields, driver = _collect(model, plan, count, seed, progress, options | {"device": device, "kernel": kernel})
+    solver = driver.cells[0].plan.solver
+    assert solver is not None
     first = driver.devices[0]
     # By name, so that the result can be pickled. The default device needs none.
     named = f"{first.platform}:{jax.local_devices(backend=first.platform).index(first)}" if device is not None else None
@@ -152,9 +163,12 @@ def simulate(
         method=plan.method,
         route=plan.layout.route,
         error_bound=plan.error_bound,
-        device=first.device_kind,
+        solver=solver.name,
+        fallbacks=driver.fallbacks[0],
+        compiled=driver.compiles,
+        device=driver.device_kind,
         kernel=driver.kernel,
         kernel_reason=driver.kernel_reason,
         versions=versions(),
-        _limit=functools.partial(simulate_limit, model, plan, count, seed, device=named, **options),
+        _limit=functools.partial(_simulate_limit, model, plan.limit, count, seed, device=named, **options),
     )

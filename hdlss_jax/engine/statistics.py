@@ -6,20 +6,24 @@ They estimate the first min(m, components) spikes, with the divisor n − 1 when
 ['nr_angles', 'nr_eigenvalues', 'pca_eigenvalues']
 """
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, real
-from hdlss_jax.backend.arrays import divide, norm, root
-from hdlss_jax.engine.fields import Sample, Statistic
+from hdlss_jax.backend.arrays import safe_sqrt
+from hdlss_jax.engine.evaluation import Sample, Statistic
+from hdlss_jax.estimators.halves import halves
+from hdlss_jax.linalg.reflections import ROUNDING
 
 __all__ = ["cross_data_matrix", "noise_reduction", "pca", "remark_one"]
 
 
-def _count(s: Sample) -> int:
-    return min(len(s.sigma2), len(s.eigenvalues))
+def _reported(s: Sample, values: Array) -> Array:
+    return values[: min(len(s.sigma2), s.components)]
 
 
 def _rank(s: Sample, needed: int, name: str) -> int:
@@ -29,72 +33,112 @@ def _rank(s: Sample, needed: int, name: str) -> int:
 
 
 def _spikes(s: Sample) -> Array:
-    return s.population_eigenvalues[: _count(s)]
+    return _reported(s, s.population_eigenvalues)
 
 
-def _spike_rows(s: Sample) -> Array:
-    """W/√d, of shape (n, m)."""
-    return s.spike_scores * jnp.sqrt(s.population_eigenvalues[: len(s.sigma2)] / s.d)
-
-
-def _split(s: Sample) -> tuple[Array, Array]:
+def _leading_and_rest(s: Sample, count: int) -> tuple[Array, Array]:
     """The leading ℓ = nλ̂/d, and the sum of the others, which the trace would lose under a large spike."""
-    values = s.eigenvalues * (s.n / s.d)
-    if len(values) == s.n - s.center:
-        return values[: _count(s)], values[_count(s) :].sum()
-    v = s.scores[:, : _count(s)]
-    v = divide(v, norm(v))
-    outside = np.eye(s.n) - s.center / s.n - v @ v.T
-    return values[: _count(s)], jnp.sum((outside @ _spike_rows(s)) ** 2) + jnp.sum(outside * s.tail_gram)
+    values = jnp.pad(s.eigenvalues * (s.n / s.d), (0, count))  # null components are not in the sample
+    return values[:count], values[count:].sum()
+
+
+def _sample_eigenvalues(s: Sample) -> Array:
+    return _reported(s, s.eigenvalues) * (s.n / (s.n - s.center))
 
 
 def pca() -> dict[str, Statistic]:
-    """`pca_eigenvalues`: the sample eigenvalues, as estimates of the spikes."""
-    return {"pca_eigenvalues": Statistic(lambda s: s.eigenvalues[: _count(s)] * (s.n / (s.n - s.center)), _spikes)}
+    """The sample eigenvalues, as estimates of the spikes.
+
+    Returns:
+        `pca_eigenvalues`.
+
+    >>> list(pca())
+    ['pca_eigenvalues']
+    """
+    return {"pca_eigenvalues": Statistic(_sample_eigenvalues, _spikes)}
 
 
-def _reduced(s: Sample) -> Array:
-    rank = _rank(s, _count(s) + 1, "noise reduction")
-    return estimators.noise_reduction(*_split(s), rank) * (s.d / rank)
+def _reduced_eigenvalues(s: Sample) -> Array:
+    count = len(_spikes(s))
+    rank = _rank(s, count + 1, "noise reduction")
+    return estimators.noise_reduction(*_leading_and_rest(s, count), rank) * (s.d / rank)
+
+
+def _sample_angles(s: Sample) -> Array:
+    return _reported(s, s.angles)
 
 
 def noise_reduction() -> dict[str, Statistic]:
-    """`nr_eigenvalues` and `nr_angles`. The method rescales PCA's directions, so its angles are PCA's."""
-    return {
-        "nr_eigenvalues": Statistic(_reduced, _spikes),
-        "nr_angles": Statistic(lambda s: s.angles[: _count(s)], 0.0),
-    }
+    """Yata and Aoshima's noise reduction. It rescales PCA's directions, so its angles are PCA's.
+
+    Returns:
+        `nr_eigenvalues` and `nr_angles`.
+
+    >>> list(noise_reduction())
+    ['nr_eigenvalues', 'nr_angles']
+    """
+    return {"nr_eigenvalues": Statistic(_reduced_eigenvalues, _spikes), "nr_angles": Statistic(_sample_angles, 0.0)}
 
 
-def _crossed(s: Sample) -> tuple[Array, Array]:
-    _rank(s, 2 * _count(s) + s.center, "the cross data matrix")
-    values, weights = estimators.cross_data_matrix(s.dual, s.center)
-    return values[: _count(s)], weights[:, : _count(s)]
+def _crossed(s: Sample) -> tuple[Array, Array, Array]:
+    """The estimates over d, and for each estimated direction its entries (m, k) and its squared length in the tail.
+
+    In the dual, a spike far below the first would be lost to rounding. So each half of the observations is first
+    turned to make its spike rows triangular, which keeps the large entries in the corner of the cross matrix.
+    """
+    count, m = len(_spikes(s)), len(s.sigma2)
+    _rank(s, 2 * count + s.center, "the cross data matrix")
+    roots = jnp.sqrt(s.population_eigenvalues[:m] / s.d)
+    bases, triangles = [], []
+    for half in halves(s.n, s.center):
+        turn, triangle = jnp.linalg.qr(half.T @ s.spike_scores, mode="complete")
+        is_rounding = jnp.abs(triangle) < ROUNDING * s.n * jnp.linalg.norm(s.spike_scores, axis=0)
+        bases.append(half @ turn)
+        triangles.append(jnp.where(is_rounding, 0, triangle) * roots)
+    cross = triangles[0] @ triangles[1].T + bases[0].T @ s.tail_gram @ bases[1]
+    left, values, right = lax.linalg.svd(cross, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR)
+    first, second = left[:, :count], right[:count].T
+    weights = bases[0] @ first + bases[1] @ second
+    return (
+        values[:count],
+        triangles[0].T @ first + triangles[1].T @ second,
+        jnp.sum(weights * (s.tail_gram @ weights), 0),
+    )
+
+
+def _crossed_eigenvalues(s: Sample) -> Array:
+    return _crossed(s)[0] * s.d
 
 
 def _crossed_angles(s: Sample) -> Array:
-    weights = _crossed(s)[1]
-    along = _spike_rows(s).T @ weights
-    own = np.eye(len(along), along.shape[1])
-    across = jnp.sum(along**2 * (1 - own), 0) + jnp.sum(weights * (s.tail_gram @ weights), 0)
-    return jnp.arctan2(root(across), jnp.abs(jnp.sum(along * own, 0)))
+    _, entries, in_tail = _crossed(s)
+    own = np.eye(len(entries), entries.shape[1])
+    return jnp.arctan2(safe_sqrt(jnp.sum(entries**2 * (1 - own), 0) + in_tail), jnp.abs(jnp.sum(entries * own, 0)))
 
 
 def cross_data_matrix() -> dict[str, Statistic]:
-    """`cdm_eigenvalues`, and `cdm_angles` between its directions and the population's."""
-    return {
-        "cdm_eigenvalues": Statistic(lambda s: _crossed(s)[0] * s.d, _spikes),
-        "cdm_angles": Statistic(_crossed_angles, 0.0),
-    }
+    """Yata and Aoshima's cross data matrix, with the observations split in their order.
+
+    Returns:
+        `cdm_eigenvalues`, and `cdm_angles` between its directions and the population's.
+
+    >>> list(cross_data_matrix())
+    ['cdm_eigenvalues', 'cdm_angles']
+    """
+    return {"cdm_eigenvalues": Statistic(_crossed_eigenvalues, _spikes), "cdm_angles": Statistic(_crossed_angles, 0.0)}
 
 
 def _tau2(s: Sample) -> Array:
-    values, rest = _split(s)
-    return estimators.noise_level(values, rest, _rank(s, len(values) + 1, "Remark 1"))
+    m = len(s.sigma2)
+    return estimators.noise_level(*_leading_and_rest(s, m), _rank(s, m + 1, "Remark 1"))
 
 
 def _sigma2(s: Sample) -> Array:
-    return estimators.spike_sizes(_split(s)[0], _tau2(s), s.n - s.center)
+    return estimators.spike_sizes(_leading_and_rest(s, len(_spikes(s)))[0], _tau2(s), s.n - s.center)
+
+
+def _sigma2_interval(level: float, s: Sample) -> Array:
+    return estimators.spike_interval(_sigma2(s), s.n - s.center, level)
 
 
 def _true_tau2(s: Sample) -> Array:
@@ -106,12 +150,18 @@ def _true_sigma2(s: Sample) -> Array:
 
 
 def remark_one(level: float = 0.95) -> dict[str, Statistic]:
-    """Remark 1's `sigma2_hat`, `tau2_hat` and `sigma2_interval`. The truth for σ² is λ/d, as at α = 1."""
-    level = real("level", level, 0, 1, strict=True)
+    """The estimates of the paper's Remark 1. The truth for σ² is λ/d, as at α = 1.
 
-    def interval(s: Sample) -> Array:
-        return estimators.spike_interval(_sigma2(s), s.n - s.center, level)
+    Args:
+        level: of the interval, which assumes one Gaussian spike well above the noise.
 
+    Returns:
+        `sigma2_hat`, `tau2_hat` and `sigma2_interval`.
+
+    >>> remark_one(0.9)["sigma2_interval"].interval
+    True
+    """
+    interval = functools.partial(_sigma2_interval, real("level", level, 0, 1, strict=True))
     return {
         "sigma2_hat": Statistic(_sigma2, _true_sigma2),
         "tau2_hat": Statistic(_tau2, _true_tau2),

@@ -2,87 +2,125 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from hdlss_jax.engine.plan import DOUBLE_ROWS, Plan
-from hdlss_jax.engine.sizes import choose_tiling
+from hdlss_jax.backend.arrays import power_of_two
+from hdlss_jax.backend.namespace import lax
+from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan
 from hdlss_jax.gram.stream import Tiling, stream_gram
+from hdlss_jax.linalg.policy import Processor
 from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape
+from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT
+
+# Scores drawn at once: what fills a GPU, what stays in a CPU's cache, and what also hides NumPy's cost for a call.
+_CHUNK_ENTRIES: dict[Processor, int] = {"gpu": 2**25, "cpu": 2**14, "numpy": 2**16}
+_GPU_SEGMENTS = (1, 4, 32, 256)  # side by side. Few classes mean few kernels.
+_SEGMENT_LENGTHS = (32, 64, 128, LANES, CHUNK, 8 * CHUNK)  # likewise
 
 
-class Kernel(NamedTuple):
+class Stream(NamedTuple):
     """All that a compiled stream depends on."""
 
     law: ScoreLaw
     n: int
     tiling: Tiling
-    mixed: bool  # whether the rows go far enough for float32 products to be used
+    has_float32: bool  # whether any rows may take float32 products
 
 
-def kernel_for(plan: Plan, batch: int, wide: bool) -> Kernel:
-    """The kernel that serves every piece of a plan."""
-    stop = max(piece.stop for piece in plan.pieces)
-    return Kernel(plan.layout.law, plan.layout.n, choose_tiling(plan.layout.n, stop, batch, wide), stop > DOUBLE_ROWS)
+def side_by_side(n: int, rows: int, processor: Processor) -> int:
+    """How many pairs of a replicate and a segment are drawn at once."""
+    return power_of_two(_CHUNK_ENTRIES[processor] / (n * max(min(rows, CHUNK), n if processor == "gpu" else 1)))
 
 
-def sum_rows(kernel: Kernel, shape: Shape, keys: Array, count: Any, start: Any, stop: Any, double: Any) -> Array:
+def segment_length(stop: int, processor: Processor) -> int:
+    """How many of a segment's rows are made when those up to `stop` are wanted."""
+    if processor == "numpy":
+        return stop if stop <= LANES else min(-(-stop // CHUNK) * CHUNK, SEGMENT)
+    return next((size for size in _SEGMENT_LENGTHS if stop <= size), SEGMENT)
+
+
+def choose_tiling(n: int, stop: int, batch: int, processor: Processor) -> Tiling:
+    """The tiling for rows up to `stop`, in a batch of this many replicates."""
+    rows = segment_length(stop, processor)
+    width = side_by_side(n, rows, processor)
+    if processor == "numpy":
+        return Tiling(min(width, batch), max(1, min(width // batch, stop // SEGMENT)), rows)
+    # Segments go side by side only when there are enough turns to hide the ragged last one.
+    classes, turns = (_GPU_SEGMENTS, 4) if processor == "gpu" else ((1, width), 8)
+    segments = max(size for size in classes if size == 1 or (size <= width and turns * size * SEGMENT <= stop))
+    return Tiling(min(width // segments, batch & -batch), segments, rows)  # it divides the batch
+
+
+def stream_for(plan: Plan, batch: int, processor: Processor) -> Stream:
+    """The stream that serves all of a plan's streamed rows."""
+    n, stop = plan.layout.n, max(run.stop for run in plan.streamed)
+    has_float32 = (
+        stop > FLOAT64_ROWS and processor != "numpy"
+    )  # NumPy's time goes to the draws, so it would gain nothing
+    return Stream(plan.layout.law, n, choose_tiling(n, stop, batch, processor), has_float32)
+
+
+def sum_rows(
+    stream: Stream, shape: Shape, keys: Array, count: Array | int, start: Array, stop: Array, in_float64: Array | bool
+) -> Array:
     """Σ shape(i)·Z_i Z_i′ over start ≤ i < stop, for the first `count` keys: shape (R, n, n)."""
     weights = None if isinstance(shape, Constant) else shape.values
 
-    def in_type(dtype: Any) -> Any:
-        law, n, tiling, _ = kernel
+    def in_type(dtype: type[np.floating]) -> Callable[[], Array]:
+        law, n, tiling, _ = stream
         return lambda: stream_gram(keys, count, start, stop, law=law, n=n, weights=weights, dtype=dtype, tiling=tiling)
 
+    if not stream.has_float32:
+        return in_type(np.float64)()
     # Both precisions are in one kernel, so that a new α, which may change the choice, compiles nothing.
-    return lax.cond(double, in_type(jnp.float64), in_type(jnp.float32)) if kernel.mixed else in_type(jnp.float64)()
+    return lax.cond(in_float64, in_type(np.float64), in_type(np.float32))
 
 
-class Span(NamedTuple):
-    """Rows of one stream that each plan needs wholly or not at all."""
+class SharedRun(NamedTuple):
+    """A run of one stream's rows that each plan needs wholly or not at all."""
 
     plan: Plan  # the plan that goes furthest along this stream
     start: int
     stop: int
-    double: bool
+    in_float64: bool
 
 
-Mix = tuple[tuple[int, int, float], ...]  # a tail as a sum of scale × (spans first ≤ number < last)
+Recipe = tuple[tuple[int, int, float], ...]  # a plan's T as a sum of scale × (shared runs first ≤ number < last)
 
 
-def shared_spans(plans: Sequence[Plan]) -> tuple[list[Span], list[Mix]]:
-    """The plans' pieces, cut wherever one of them starts or stops; and each plan's mix of those."""
-    streams: dict[Any, list[int]] = {}
+def shared_runs(plans: Sequence[Plan]) -> tuple[list[SharedRun], list[Recipe]]:
+    """The plans' streamed runs, cut wherever one of them starts or stops; and each plan's recipe from those."""
+    streams: dict[Hashable, list[int]] = {}
     for index, plan in enumerate(plans):
-        if plan.pieces:
+        if plan.streamed:
             streams.setdefault((plan.layout.law, plan.layout.n, plan.shape), []).append(index)
-    spans: list[Span] = []
-    mixes: list[Mix] = [()] * len(plans)
+    shared: list[SharedRun] = []
+    recipes: list[Recipe] = [()] * len(plans)
     for members in streams.values():
-        furthest = max((plans[index] for index in members), key=lambda plan: max(p.stop for p in plan.pieces))
-        pieces = {piece for index in members for piece in plans[index].pieces}
-        edges = sorted({edge for piece in pieces for edge in piece[:2]})
+        furthest = max((plans[index] for index in members), key=lambda plan: max(run.stop for run in plan.streamed))
+        runs = {run for index in members for run in plans[index].streamed}
+        edges = sorted({edge for run in runs for edge in (run.start, run.stop)})
         position = {edge: at for at, edge in enumerate(edges)}
-        used, double = np.zeros((2, len(edges)), bool)
-        for piece in pieces:
-            used[position[piece.start] : position[piece.stop]] = True
-            double[position[piece.start] : position[piece.stop]] |= piece.double
-        number = dict(zip(edges, (len(spans) + np.cumsum(used) - used).tolist(), strict=True))
+        used, in_float64 = np.zeros((2, len(edges)), bool)
+        for run in runs:
+            used[position[run.start] : position[run.stop]] = True
+            in_float64[position[run.start] : position[run.stop]] |= run.in_float64
+        number = dict(zip(edges, (len(shared) + np.cumsum(used) - used).tolist(), strict=True))
         for index in members:
-            mixes[index] = tuple((number[p.start], number[p.stop], p.scale) for p in plans[index].pieces)
-        spans += [Span(furthest, edges[at], edges[at + 1], bool(double[at])) for at in np.flatnonzero(used)]
-    return spans, mixes
+            recipes[index] = tuple((number[run.start], number[run.stop], run.scale) for run in plans[index].streamed)
+        shared += [SharedRun(furthest, edges[at], edges[at + 1], bool(in_float64[at])) for at in np.flatnonzero(used)]
+    return shared, recipes
 
 
-def running_sums(mixes: Sequence[Mix], sums: Mapping[int, np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
-    """The sum over each (first, last) in the mixes. A longer one goes on from a shorter one with the same start."""
-    totals = {}
-    for first, ranges in itertools.groupby(sorted({part[:2] for mix in mixes for part in mix}), lambda ends: ends[0]):
+def running_sums(recipes: Sequence[Recipe], sums: Mapping[int, np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
+    """The sum over each (first, last) in the recipes. A longer one goes on from a shorter one with the same start."""
+    totals, wanted = {}, sorted({part[:2] for recipe in recipes for part in recipe})
+    for first, ranges in itertools.groupby(wanted, lambda ends: ends[0]):
         total, done = sums[first], first + 1
         for _, last in ranges:
             total, done = functools.reduce(np.add, (sums[at] for at in range(done, last)), total), last

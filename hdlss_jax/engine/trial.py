@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.devices import compiled
-from hdlss_jax.backend.precision import double_precision
-from hdlss_jax.engine.streams import Kernel, sum_rows
+from hdlss_jax.backend.executables import compiled
+from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine.streams import Stream, sum_rows
 from hdlss_jax.model.shapes import Shape
 from hdlss_jax.random.bits import SEGMENT
 
 MAX_BIAS = 4e-7  # 1% of the diagonal's sampling spread at d = 1e9
-MAX_ERROR = 0.01
+MAX_ERROR = 0.01  # of an entry's sampling spread; float16 products stay well within it
 Window = tuple[int, int]
 
 
@@ -36,14 +36,14 @@ class Trial(NamedTuple):
         return None
 
 
-def _call(static: tuple[Callable[..., Array], Kernel], shape: Shape, keys: Array, *rows: Array) -> Array:
-    function, kernel = static
-    return function(kernel, shape, keys, len(keys), *rows)
+def _call(static: tuple[Callable[..., Array], Stream], shape: Shape, keys: Array, *rows: Array) -> Array:
+    function, stream = static
+    return function(stream, shape, keys, len(keys), *rows)
 
 
-def _windows(kernel: Kernel) -> tuple[Window, Window]:
+def _windows(stream: Stream) -> tuple[Window, Window]:
     """Few rows, so that a single wrong one shows; and a whole launch, for the bias and the speed."""
-    return (SEGMENT - 700, SEGMENT + 600), (3, kernel.tiling.segments * SEGMENT)
+    return (SEGMENT - 700, SEGMENT + 600), (3, stream.tiling.segments * SEGMENT)
 
 
 def _seconds(run: Callable[[], Array]) -> float:
@@ -52,20 +52,20 @@ def _seconds(run: Callable[[], Array]) -> float:
     return time.perf_counter() - start
 
 
-def run_trial(function: Callable[..., Array], kernel: Kernel, shape: Shape, device: Any) -> Trial:
+def run_trial(function: Callable[..., Array], stream: Stream, shape: Shape, device: jax.Device) -> Trial:
     """Try a function that is called as `sum_rows` is."""
-    keys = np.arange(2 * kernel.tiling.replicates, dtype=np.uint32).reshape(-1, 2)
-    short, long = _windows(kernel)
+    keys = np.arange(2 * stream.tiling.replicates, dtype=np.uint32).reshape(-1, 2)
+    short, long = _windows(stream)
 
-    def gram(function: Callable[..., Array], window: Window, double: bool = False) -> Array:
-        return compiled(_call, (function, kernel), device.platform)(shape, keys, *window, double)
+    def gram(function: Callable[..., Array], window: Window, in_float64: bool = False) -> Array:
+        return compiled(_call, (function, stream), device)(shape, keys, *window, in_float64)
 
     errors = []
-    with double_precision(), jax.default_device(device):
+    with in_jax(), jax.default_device(device):
         for window in (short, long):
             ours, exact = np.asarray(gram(function, window)), np.asarray(gram(sum_rows, window, True))
             # A large product, as heavy tails give, has a rounding error in proportion.
-            spread = shape.total(*window, 2) ** 0.5 + np.abs(exact) * (1 - np.eye(kernel.n)) / 8
+            spread = shape.total(*window, 2) ** 0.5 + np.abs(exact) * (1 - np.eye(stream.n)) / 8
             errors.append(np.max(np.abs(ours - exact) / spread))
         rounds = [[_seconds(lambda f=f: gram(f, long)) for f in (sum_rows, function)] for _ in range(3)]  # type: ignore[misc]
     theirs, mine = np.min(rounds, 0)

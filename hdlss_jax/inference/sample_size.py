@@ -14,9 +14,9 @@ import numpy as np
 from scipy import optimize, special
 
 from hdlss_jax._checks import MAX_N, InputError, brief, check_room, flag, integer, real
+from hdlss_jax.engine.costs import replicate_seconds, row_seconds
 from hdlss_jax.engine.plan import make_plan, obstacle
 from hdlss_jax.engine.simulate import check_seed, simulate
-from hdlss_jax.engine.sizes import replicate_cost, row_cost
 from hdlss_jax.inference.report import Fit
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
@@ -104,8 +104,7 @@ def _affordable(model: SpikedModel, n: int, d: int, shape: dict[str, Any]) -> tu
     job = make_plan(model, n=n, d=d, method=method, **shape)
     if job.layout.route != "banded" and n > max(_MAX_DENSE_N, model.m + 1):
         return _affordable(model, max(_MAX_DENSE_N, model.m + 1), d, shape)
-    cost = replicate_cost(job.layout, int(np.count_nonzero(job.constants.block_dfs)))
-    cost += row_cost(job.layout) * sum(piece.stop - piece.start for piece in job.pieces)
+    cost = 1e9 * (replicate_seconds(job) + row_seconds(job.layout) * job.streamed_rows)
     return model, n, method, int(np.clip(_BUDGET / cost, _FEWEST_REPLICATES, 20_000))
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from hdlss_jax._checks import check_room
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.limits.setting import Setting
 from hdlss_jax.model.scores import Gaussian, ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel
@@ -24,7 +24,7 @@ def _kernel(law: ScoreLaw, method: str, words: jax.Array) -> jax.Array:
 
 def _through(law: ScoreLaw, method: str, words: np.ndarray) -> np.ndarray:
     """A law's own map of words (batches, words, _WORDS), so that any law is served, `Custom` too."""
-    with double_precision():
+    with in_jax():
         return np.array([_kernel(law, method, batch) for batch in words], float).ravel()
 
 

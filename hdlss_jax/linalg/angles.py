@@ -1,50 +1,49 @@
-"""From components to the fields that the paper studies. Every angle comes from a sine and a cosine."""
+"""The angles between sample and population directions. Each comes from a sine and a cosine, so none loses digits."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.arrays import divide, norm, root, total
+from hdlss_jax.backend.arrays import safe_divide, safe_sqrt, sum_over
+from hdlss_jax.backend.namespace import is_numpy, xp
 from hdlss_jax.linalg.dual import Components
-from hdlss_jax.linalg.reduction import triangle
+from hdlss_jax.linalg.reflections import triangle
 from hdlss_jax.linalg.svd import singular_values
 
+_HALVINGS, _LAST_POWER = 3, 23  # after three halvings t < 0.2, and the series' next term is below rounding
 
-def _angle(sine: Array, cosine: Array) -> Array:
-    """atan2 in the first quadrant, by three halvings and a series. XLA's own does not vectorise."""
-    t = divide(sine, cosine + root(sine * sine + cosine * cosine))
-    for _ in range(2):
-        t = t / (1 + jnp.sqrt(1 + t * t))
-    series = jnp.zeros_like(t)
-    for power in range(23, 0, -2):
+
+def angle(sine: Array, cosine: Array) -> Array:
+    """atan2 in the first quadrant, and π/2 if both are 0. XLA's own does not vectorise, so it gets a series."""
+    if is_numpy():
+        return xp.where(cosine == 0, np.pi / 2, xp.arctan2(sine, cosine))
+    t = safe_divide(sine, cosine + safe_sqrt(sine * sine + cosine * cosine))
+    for _ in range(_HALVINGS - 1):
+        t = t / (1 + xp.sqrt(1 + t * t))
+    series = xp.zeros_like(t)
+    for power in range(_LAST_POWER, 0, -2):
         series = 1 / power - t * t * series
-    return jnp.where(cosine == 0, np.pi / 2, jnp.minimum(8 * t * series, np.pi / 2))
+    return xp.where(cosine == 0, np.pi / 2, xp.minimum(2**_HALVINGS * t * series, np.pi / 2))
 
 
-def measure(found: Components, n: int, k: int) -> dict[str, Array]:
-    """The fields of the first k components, with replicates on the last axis."""
-    count, q, _ = found.loadings.shape
-    m = len(found.outside)
-    own = (np.arange(q) == np.where(np.arange(count) < q, np.arange(count), 0)[:, None])[:, :, None]
-    along = total(found.loadings * own, 1)  # exactly 0 for a direction of variance 0, and then u_1 sets the sign
-    signs = jnp.where(jnp.where(along == 0, found.loadings[:, 0], along) < 0, -1.0, 1.0)[:, None]
-    products = found.loadings * signs
+def signs(components: Components) -> Array:
+    """The signs (k, 1, R) that make û_i′u_i ≥ 0. Where there is no u_i, or its variance is 0, u_1 sets the sign."""
+    k, p, _ = components.loadings.shape
+    along_own = sum_over(components.loadings * np.eye(k, p, dtype=bool)[:, :, None], 1)
+    return xp.where(xp.where(along_own == 0, components.loadings[:, 0], along_own) < 0, -1.0, 1.0)[:, None]
 
-    def angle(inside: np.ndarray, size: int) -> Array:
-        squares = products[:size] ** 2
-        return _angle(root(total(squares * ~inside, 1) + found.rest[:size] ** 2), root(total(squares * inside, 1)))
 
-    outside = triangle(jnp.concatenate([found.outside, found.loadings[:m, m:]], 1)) if q > m else found.outside
-    sines, cosines = jnp.split(singular_values(jnp.concatenate([outside, found.loadings[:m, :m]], 2)), 2, 1)
-    fields = {
-        "eigenvalues": found.values[:k] / n,
-        "inner_products": products[:k],
-        "angles": angle(own[: min(k, q)], min(k, q)),
-        "subspace_angles": angle((np.arange(q) < m)[:, None], k),
-        "canonical_angles": _angle(sines, cosines[::-1]),
-        "gap_distance": jnp.minimum(sines[0], 1),
-        "sine_distance": norm(jnp.minimum(sines, 1)),
-    }
-    if found.vectors is not None:
-        fields["scores"] = (found.vectors * signs * root(found.values)[:, None])[:k].swapaxes(0, 1)
-    return fields
+def angles_to_spans(components: Components, spans: np.ndarray) -> Array:
+    """The angle between each leading û_i and the span of the directions that row i of `spans` marks."""
+    squares, inside = components.loadings[: len(spans)] ** 2, spans[:, :, None]
+    sines = safe_sqrt(sum_over(squares * ~inside, 1) + components.rest[: len(spans)] ** 2)
+    return angle(sines, safe_sqrt(sum_over(squares * inside, 1)))
+
+
+def canonical_sines_and_cosines(components: Components) -> tuple[Array, Array]:
+    """Of the canonical angles between span(û_1…û_m) and span(u_1…u_m), largest angle first: each (m, R)."""
+    outside, m = components.outside, len(components.outside)
+    if components.loadings.shape[1] > m:
+        outside = triangle(xp.concatenate([outside, components.loadings[:m, m:]], 1))
+    # The two sets of matrices go in one batch, so that one solver is compiled.
+    sines, cosines = xp.split(singular_values(xp.concatenate([outside, components.loadings[:m, :m]], 2)), 2, 1)
+    return sines, cosines[::-1]

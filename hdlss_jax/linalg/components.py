@@ -1,93 +1,104 @@
 """Eigenpairs of the dual WW′ + T, and the entries of û that go with them.
 
-The banded solvers are tried first. A replicate that they cannot vouch for (ties, null components,
-a few dominant rows) goes to an SVD of the stacked factor [W′; F′], where FF′ = T.
+The band solvers are fast, and each says which replicates it can vouch for. Any other replicate (one with ties,
+null components or a few dominant rows) falls back to an SVD of the stacked factor [W′; F′], where FF′ = T.
 """
 
-import functools
-from typing import Any
+from collections.abc import Callable
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from hdlss_jax.backend.arrays import divide, norm, repaired, root
-from hdlss_jax.linalg import reduction
-from hdlss_jax.linalg.banded_dual import banded_components
+from hdlss_jax.backend.arrays import norm, safe_divide, safe_sqrt, with_fallback, zero_padded
+from hdlss_jax.backend.namespace import differentiated_by, lax, xp
+from hdlss_jax.linalg.band_components import band_components
+from hdlss_jax.linalg.bands import band_rows
 from hdlss_jax.linalg.dual import Components, Dual
-from hdlss_jax.linalg.svd import gram_root, smooth_root, svd, weight
+from hdlss_jax.linalg.policy import Problem, Solver, solvers_for_a_caller
+from hdlss_jax.linalg.reflections import ROUNDING, triangle
+from hdlss_jax.linalg.svd import combined_size, gram_root, smooth_root, svd
+
+Solution = tuple[Components, Array]  # and, for each replicate, 1 if it fell back to the SVD or else 0
 
 
-def _null(rows: Array, left: Array, values: Array) -> Array:
+def _is_null(rows: Array, left: Array, values: Array) -> Array:
     """Which singular values are no more than the rounding of the rows that they combine."""
-    return values <= reduction.ROUNDING * rows.shape[1] * weight(rows, left)
+    return values <= ROUNDING * rows.shape[1] * combined_size(rows, left)
 
 
-def _by_svd(dual: Dual, k: int, m: int, vectors: bool, discrete: bool, factor: Any = gram_root) -> Components:
-    p = len(dual.rows)
-    tail = factor(dual.gram) if dual.factor is None else reduction.band_rows(dual.factor)
-    stack = jnp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
-    checked = discrete and (dual.factor is None or p > 1)  # one triangular row is the first pivot, and is never mixed
-    left, values, right = (x[:k] for x in svd(stack, checked))
-    null = _null(stack, left, values)
-    left = jnp.where(null[:, None], 0, left)
+def _by_svd(dual: Dual, problem: Problem, square_root: Callable[[Array], Array] = gram_root) -> Components:
+    p, m = problem.rows, problem.spikes
+    tail = square_root(dual.tail_gram()) if dual.factor is None else band_rows(dual.factor)
+    stack = xp.concatenate([x for x in (dual.long_rows(), dual.dominant, tail) if x is not None])
+    # A single triangular row is the first pivot, so it is never mixed into the others.
+    checked = problem.repeats and (dual.factor is None or p > 1)
+    left, values, right = (x[: problem.components] for x in svd(stack, checked))
+    null = _is_null(stack, left, values)
+    left = xp.where(null[:, None], 0, left)
     return Components(
-        values=jnp.where(null, 0, values**2),
+        values=xp.where(null, 0, values**2),
         loadings=left[:, :p],
-        rest=jnp.where(null, 1, norm(left[:, p:], 1)),
-        outside=reduction.triangle(jnp.concatenate([left[:m, p:], np.eye(m)[:, :, None] * null[:m]], 1)),
-        vectors=right if vectors else None,
+        rest=xp.where(null, 1, norm(left[:, p:], 1)),
+        outside=triangle(xp.concatenate([left[:m, p:], np.eye(m)[:, :, None] * null[:m]], 1)),
+        vectors=right if problem.vectors else None,
     )
 
 
-def _banded_or_svd(dual: Dual, k: int, m: int, vectors: bool, discrete: bool) -> Components:
-    found, trusted = banded_components(dual, k, m, vectors)
-    if dual.spare is not None:
-        trusted |= dual.spare
-    return repaired(found, trusted, lambda index: _by_svd(dual.take(index, 1), k, m, vectors, discrete))
+def _as_told(dual: Dual, problem: Problem, solver: Solver) -> Solution:
+    if solver.name == "svd":
+        return _by_svd(dual, problem), xp.zeros(dual.replicates)
+    fast, trusted = band_components(dual, problem, solver)
+    if dual.is_padding is not None:
+        trusted = trusted | dual.is_padding
+    return with_fallback(fast, trusted, lambda pick: _by_svd(dual.picked(pick), problem)), xp.where(trusted, 0.0, 1.0)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4, 5))
-def components(dual: Dual, k: int, m: int, vectors: bool, discrete: bool, light: bool) -> Components:
-    """The leading k ≥ m components of the dual, where the first m rows are the spikes.
+def _derivative(problem: Problem, _: object, duals: tuple[Dual], slopes: tuple[Dual]) -> tuple[Solution, Solution]:
+    return jax.jvp(lambda dual: (_by_svd(dual, problem, smooth_root), xp.zeros(dual.replicates)), duals, slopes)
 
-    `discrete` is for rows that may be exactly orthogonal or dependent.
-    `light` is for when the time to compile matters more than the time to solve.
+
+@differentiated_by(_derivative, static=(1, 2))
+def _solve(dual: Dual, problem: Problem, solvers: tuple[Solver, Solver]) -> Solution:
+    def with_solver(solver: Solver) -> Callable[[Dual], Solution]:
+        return lambda dual: dual.in_groups(lambda part: _as_told(part, problem, solver), solver.batch)
+
+    on_cpu, on_gpu = solvers
+    if on_cpu == on_gpu:
+        return with_solver(on_cpu)(dual)
+    return lax.platform_dependent(dual, cpu=with_solver(on_cpu), default=with_solver(on_gpu))
+
+
+def solve(dual: Dual, problem: Problem, solver: Solver | None, minor: bool = False) -> Solution:
+    """The leading components of the dual.
+
+    Under a caller's own `jit` the device is not known until later, so `solver` is None and both devices get one.
+    `minor` is then passed to `policy.choose_solver`.
     """
-    p, n, count = len(dual.rows), dual.n, dual.rows.shape[-1]
+    n, p, count = problem.order, problem.rows, dual.replicates
     if dual.factor is None:
-        chex.assert_shape(dual.gram, (count, n, n))
+        chex.assert_shape([dual.rows, dual.gram], [(p, n, count), (count, n, n)])
     else:
         chex.assert_shape([dual.rows, dual.factor], [(p, p, count), (n, p + 1, count)])
-    fast, sure = (
-        functools.partial(solve, k=k, m=m, vectors=vectors, discrete=discrete) for solve in (_banded_or_svd, _by_svd)
-    )
-    if p > n:
-        return sure(dual)
-    group = max(2**15 // n, 512)
-    if not light and count >= 4 * group:  # a caller's own batch, far larger than a CPU's cache
-        return lax.platform_dependent(dual, cpu=lambda dual: dual.in_groups(fast, group), default=fast)
-    # A GPU's SVD takes one matrix at a time, so there it is never a small part of the work.
-    return lax.platform_dependent(dual, cpu=sure, default=fast) if light else fast(dual)
+    return _solve(dual, problem, (solver, solver) if solver else solvers_for_a_caller(problem, count, minor))
 
 
-@components.defjvp
-def _components_jvp(k: int, m: int, vectors: bool, discrete: bool, light: bool, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda dual: _by_svd(dual, k, m, vectors, discrete, smooth_root), primals, tangents)
-
-
-def spherical_components(rows: Array, level: Array, k: int, discrete: bool) -> Components:
-    """The components when T = level·I, in closed form (Theorem 2). `rows` holds the spikes alone."""
-    m, corner = len(rows), reduction.triangle(rows)
-    turn, sizes, _ = svd(corner, discrete and m > 2)
-    sizes = jnp.where(_null(rows, turn, sizes), 0, sizes)
+def spherical_components(spikes: Array, level: Array, problem: Problem) -> Components:
+    """The components when T = level·I, in closed form (Theorem 2), from the spike rows (m, n, R)."""
+    m, k = problem.spikes, problem.components
+    directions, sizes, _ = svd(triangle(spikes), problem.repeats and m > 2)
+    sizes = xp.where(_is_null(spikes, directions, sizes), 0, sizes)
     values = sizes**2 + level
-    sines = jnp.where(sizes == 0, 1, divide(root(level), root(values)))
+    sines = xp.where(sizes == 0, 1, safe_divide(safe_sqrt(level), safe_sqrt(values)))
 
-    def padded(x: Array, fill: Any) -> Array:
-        return jnp.concatenate([x, jnp.broadcast_to(fill, (k - m, *x.shape[1:]))])
+    def followed_by(x: Array, noise: Array | float) -> Array:
+        return xp.concatenate([x, xp.broadcast_to(noise, (k - m, *x.shape[1:]))])
 
-    loadings = turn * divide(sizes, root(values))[:, None]
-    return Components(padded(values, level), padded(loadings, 0.0), padded(sines, 1.0), sines * np.eye(m)[:, :, None])
+    loadings = directions * safe_divide(sizes, safe_sqrt(values))[:, None]
+    return Components(
+        values=followed_by(values, level),
+        loadings=zero_padded(loadings, (0, k - m), (0, problem.rows - m)),
+        rest=followed_by(sines, 1.0),
+        outside=sines * np.eye(m)[:, :, None],
+    )

@@ -1,18 +1,23 @@
 """Jacobi's SVD. It is slow on large matrices, but no difference in the rows' sizes costs it a digit."""
 
 import math
-from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from hdlss_jax.backend.arrays import EPS, divide, norm, total
-from hdlss_jax.backend.barrier import once
+from hdlss_jax.backend.arrays import (
+    EPS,
+    norm,
+    safe_divide,
+    sum_over,
+    take_along,
+)
+from hdlss_jax.backend.barrier import computed_once
+from hdlss_jax.backend.namespace import lax, xp
 from hdlss_jax.linalg.dual import from_basis
-from hdlss_jax.linalg.reduction import ROUNDING, identity, reflect_rows, reflector
+from hdlss_jax.linalg.reflections import ROUNDING, identity, reflect_rows, reflector
 
-_TINY = 1e-300
-_SWEEPS = 30
+_TINY = 1e-300  # keeps 0/0 out of a pair of zero rows
+_SWEEPS = 30  # under ten are usual
 
 Factors = tuple[Array, Array, Array]
 
@@ -26,31 +31,31 @@ def jacobi(rows: Array, skew: float = 1e-16) -> Factors:
     pairs = math.comb(count, 2)
 
     def dot(x: Array, y: Array) -> Array:
-        return total(x[:length] * y[:length])
+        return sum_over(x[:length] * y[:length])
 
-    def rotate(state: Any) -> Any:
-        turn, quiet, i, j, work = state
-        x, y = once((work[i], work[j]))
-        a, b, g = once((dot(x, x), dot(y, y), dot(x, y)))
+    def rotate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        turn, quiet, i, j, work = state  # `quiet` counts the pairs in a row that needed no rotation
+        x, y = computed_once((work[i], work[j]))
+        a, b, g = computed_once((dot(x, x), dot(y, y), dot(x, y)))
         size = 1 / (a + b + _TINY)
         h, g2 = (a - b) * size, 2 * g * size
-        tangent = once(g2 / (jnp.abs(h) + jnp.sqrt(h * h + g2 * g2) + _TINY))
-        cosine = once(1 / jnp.sqrt(1 + tangent * tangent))
+        tangent = computed_once(g2 / (xp.abs(h) + xp.sqrt(h * h + g2 * g2) + _TINY))
+        cosine = computed_once(1 / xp.sqrt(1 + tangent * tangent))
         # The larger row goes first, so the rows end in order.
-        c, s = once((jnp.where(a < b, tangent * cosine, cosine), jnp.where(a < b, cosine, tangent * cosine)))
-        for index, row in zip((i, j), once((c * x + s * y, c * y - s * x)), strict=True):
+        c, s = computed_once((xp.where(a < b, tangent * cosine, cosine), xp.where(a < b, cosine, tangent * cosine)))
+        for index, row in zip((i, j), computed_once((c * x + s * y, c * y - s * x)), strict=True):
             work = lax.dynamic_update_index_in_dim(work, row, index, 0)
-        skewed = jnp.any((g * size) * g > skew * (a * size) * b)
-        i, j = jnp.where(j + 1 < count, jnp.stack([i, j + 1]), (i + 1) % (count - 1) + jnp.arange(2, dtype=i.dtype))
-        return turn + 1, jnp.where(skewed, 0, quiet + 1), i, j, work
+        skewed = xp.any((g * size) * g > skew * (a * size) * b)
+        i, j = xp.where(j + 1 < count, xp.stack([i, j + 1]), (i + 1) % (count - 1) + xp.arange(2, dtype=i.dtype))
+        return turn + 1, xp.where(skewed, 0, quiet + 1), i, j, work
 
-    work = jnp.concatenate([rows, identity(rows.swapaxes(0, 1))], 1)
+    work = xp.concatenate([rows, identity(rows.swapaxes(0, 1))], 1)
     if pairs:
-        start = jnp.int64(0), jnp.int64(0), jnp.uint32(0), jnp.uint32(1), work
+        start: tuple[Array, ...] = xp.int64(0), xp.int64(0), xp.uint32(0), xp.uint32(1), work
         work = lax.while_loop(lambda state: (state[0] < _SWEEPS * pairs) & (state[1] < pairs), rotate, start)[-1]
-    values = once(norm(work[:, :length], 1))
+    values = computed_once(norm(work[:, :length], 1))
     # Values that tie may be out of order in their last digit.
-    return work[:, length:], lax.cummin(values), divide(work[:, :length], values[:, None])
+    return work[:, length:], lax.cummin(values), safe_divide(work[:, :length], values[:, None])
 
 
 def _echelon(rows: Array) -> tuple[Array, Array]:
@@ -63,11 +68,11 @@ def _echelon(rows: Array) -> tuple[Array, Array]:
 
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         rows, basis = state
-        later = jnp.arange(n)[:, None] >= j
-        sizes = once(norm(jnp.where(later, rows, 0), 1))
-        rows = jnp.where(later & (sizes <= floor)[:, None], 0, rows)
-        pivot = jnp.argmax(jnp.where(sizes <= floor, 0, sizes), 0)
-        h = reflector(jnp.take_along_axis(rows, pivot[None, None], 0)[0], j)
+        later = xp.arange(n)[:, None] >= j
+        sizes = computed_once(norm(xp.where(later, rows, 0), 1))
+        rows = xp.where(later & (sizes <= floor)[:, None], 0, rows)
+        pivot = xp.argmax(xp.where(sizes <= floor, 0, sizes), 0)
+        h = reflector(take_along(rows, pivot[None, None], 0)[0], j)
         return reflect_rows(rows, h), reflect_rows(basis, h)
 
     return lax.fori_loop(0, n, step, (rows, identity(rows)))

@@ -3,70 +3,103 @@
 Replicates are on the last axis, here and in the other solvers.
 """
 
-import functools
-
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from hdlss_jax.backend.arrays import EPS, RANGE, divide, each, norm, repaired, root, total
-from hdlss_jax.backend.barrier import once
+from hdlss_jax.backend import lapack
+from hdlss_jax.backend.arrays import (
+    EPS,
+    KEEPS_TEN_DIGITS,
+    LONGEST_WRITTEN_SUM,
+    VECTOR,
+    descending_order,
+    inner_products,
+    norm,
+    one_at_a_time,
+    safe_divide,
+    safe_sqrt,
+    sum_over,
+    take_along,
+    with_fallback,
+)
+from hdlss_jax.backend.barrier import computed_once
+from hdlss_jax.backend.namespace import differentiated_by, is_numpy, lax, xp
 from hdlss_jax.gram.stream import outer
+from hdlss_jax.linalg import tridiagonalize
 from hdlss_jax.linalg.jacobi import Factors, jacobi, pivoted_jacobi
-from hdlss_jax.linalg.qr_solver import LOCKSTEP, all_eigenpairs
-from hdlss_jax.linalg.reduction import tridiagonalize
+from hdlss_jax.linalg.policy import QR_BATCH
+from hdlss_jax.linalg.qr_solver import all_eigenpairs
 
 _JACOBI_ROWS = 6  # beyond this LAPACK is faster
-_MILD = 1e3  # divide and conquer is fast, but it loses the small values of a graded matrix
+_MILD = 1e3  # rows within this ratio in size lose at most three digits to any method
+_SMALL_ORDER = 64  # up to here, divide and conquer saves too little to repay compiling it
+_SMALLEST_SQUARE = 1e-100  # the QR solver squares these again, and must not underflow
 
 
-def _in_order(rows: Array) -> tuple[Array, Array, Array]:
+def _largest_first(rows: Array) -> tuple[Array, Array, Array]:
     """Matrices (R, p, n) with their largest rows first, as Householder's method needs; the order; the sizes."""
-    matrices = jnp.moveaxis(rows, -1, 0)
-    sizes = norm(matrices, 2)
-    order = jnp.argsort(-sizes, 1)
-    return jnp.take_along_axis(matrices, order[:, :, None], 1), order, sizes
+    sizes = computed_once(norm(rows, 1))
+    order = descending_order(xp.nan_to_num(sizes)).T
+    return take_along(xp.moveaxis(rows, -1, 0), order[:, :, None], 1), order, sizes
 
 
 def _suits_jacobi(rows: Array) -> bool:
     count, length, replicates = rows.shape
-    return count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= 32)
+    return count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= VECTOR)
 
 
-def _lapack(rows: Array) -> Factors:
-    ordered, order, sizes = _in_order(rows)
-    thin = functools.partial(lax.linalg.svd, full_matrices=False)
-
-    def iterate(a: Array) -> Factors:
-        return tuple(each(functools.partial(thin, algorithm=lax.linalg.SvdAlgorithm.QR), a))
-
-    if min(rows.shape[:2]) <= 64:
-        u, values, vt = iterate(ordered)
+def _by_lapack(rows: Array) -> Factors:
+    ordered, order, sizes = _largest_first(rows)
+    if min(rows.shape[:2]) <= _SMALL_ORDER and not is_numpy():
+        u, values, vt = lapack.graded_svd(ordered)
     else:
-        mild = jnp.all((sizes == 0) | (sizes * _MILD > sizes.max(1, keepdims=True)))
-        u, values, vt = lax.cond(mild, lambda a: tuple(each(thin, a)), iterate, ordered)
-    u = jnp.take_along_axis(u, jnp.argsort(order, 1)[:, :, None], 1)
-    return u.transpose(2, 1, 0), values.T, jnp.moveaxis(vt, 0, -1)
+        mild = xp.all((sizes == 0) | (sizes * _MILD > sizes.max(0)))
+        u, values, vt = lax.cond(mild, lapack.svd, lapack.graded_svd, ordered)
+    u = take_along(u, descending_order(-order.T.astype(np.float64)).T[:, :, None], 1)
+    return u.transpose(2, 1, 0), values.T, xp.moveaxis(vt, 0, -1)
 
 
-def weight(rows: Array, left: Array) -> Array:
+def combined_size(rows: Array, left: Array) -> Array:
     """The size (r, R) of the rows that each left vector combines. Its value is rounded as a number of that size."""
-    return once(total(jnp.abs(left) * once(norm(rows, 1)), 1))
+    return computed_once(sum_over(xp.abs(left) * computed_once(norm(rows, 1)), 1))
 
 
-def _sound(rows: Array, left: Array, values: Array, right: Array) -> Array:
+def _is_sound(rows: Array, left: Array, values: Array, right: Array) -> Array:
     """Which replicates' factors give each row to its own precision, with no value made of larger rows' rounding."""
-    sizes, slack = once(norm(rows, 1)), 1e-13 + 16 * EPS * rows.shape[1]
-    residual = rows - jnp.einsum("kpr,knr->pnr", left * values[:, None], right)
-    skew = jnp.einsum("kpr,lpr->klr", left, left) - np.eye(len(left))[:, :, None]
-    smallest = jnp.where(sizes == 0, np.inf, sizes).min(0)
-    mixed = jnp.any((norm(residual, 1) > slack * sizes) & (sizes > 0), 0) | jnp.any(jnp.abs(skew) > slack, (0, 1))
-    cancelled = jnp.any(weight(rows, left) > _MILD * 10 * jnp.maximum(values, smallest), 0)
+    sizes, slack = computed_once(norm(rows, 1)), 1e-13 + 16 * EPS * rows.shape[1]
+    residual = rows - inner_products((left * values[:, None]).swapaxes(0, 1), right.swapaxes(0, 1))
+    skew = inner_products(left, left) - np.eye(len(left))[:, :, None]
+    smallest = xp.where(sizes == 0, np.inf, sizes).min(0)
+    mixed = xp.any((norm(residual, 1) > slack * sizes) & (sizes > 0), 0) | xp.any(xp.abs(skew) > slack, (0, 1))
+    cancelled = xp.any(combined_size(rows, left) > _MILD * 10 * xp.maximum(values, smallest), 0)
     return (sizes.max(0) <= _MILD * smallest) | ~(mixed | cancelled)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _svd_derivative(checked: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
+    """The usual rule, but 0 where tied or null values leave it undefined: JAX's NaN would spread."""
+    left, values, right = svd(*primals, checked)
+    across = xp.einsum("pnr,inr->ipr", tangents[0], right)
+    down = xp.einsum("pnr,ipr->inr", tangents[0], left)
+    mixed = xp.einsum("ipr,jpr->ijr", across, left)
+    s, t, flipped = values[:, None], values[None], mixed.swapaxes(0, 1)
+    gaps, inverse = safe_divide(1, (s - t) * (s + t)), safe_divide(1, values)[:, None]
+
+    def slope(moved: Array, a: Array, b: Array, basis: Array) -> Array:
+        within = xp.einsum("ijr,jpr->ipr", (a * s + b * t) * gaps, basis)
+        if basis.shape[1] == len(values):
+            return within
+        return within + (moved - xp.einsum("ijr,jpr->ipr", a, basis)) * inverse
+
+    slopes = (
+        slope(across, mixed, flipped, left),
+        xp.einsum("iir->ir", mixed),
+        slope(down, flipped, mixed, right),
+    )
+    return (left, values, right), slopes
+
+
+@differentiated_by(_svd_derivative, static=(1,))
 def svd(rows: Array, checked: bool = False) -> Factors:
     """Left vectors (r, p, R), descending values (r, R) and right vectors (r, n, R) of rows (p, n, R).
 
@@ -76,81 +109,56 @@ def svd(rows: Array, checked: bool = False) -> Factors:
     if _suits_jacobi(rows):
         left, values, right = jacobi(rows)
     else:
-        left, values, right = _lapack(rows)
+        left, values, right = _by_lapack(rows)
         # In a row much smaller than the singular value, X v̂/σ has the digits that the left vector lacks.
-        small = once(norm(rows, 1)) < values[:, None] / 2
-        left = jnp.where(small, divide(jnp.einsum("pnr,knr->kpr", rows, right), values[:, None]), left)
+        small = computed_once(norm(rows, 1)) < values[:, None] / 2
+        left = xp.where(small, safe_divide(inner_products(right, rows), values[:, None]), left)
     if not checked:
         return left, values, right
-    found = left, values, right
-    return repaired(found, _sound(rows, *found), lambda i: pivoted_jacobi(lax.dynamic_slice_in_dim(rows, i, 1, -1)))
+    factors = left, values, right
+    return with_fallback(factors, _is_sound(rows, *factors), lambda pick: pivoted_jacobi(pick(rows, -1)))
 
 
 def _lapack_values(rows: Array) -> Array:
-    return each(functools.partial(lax.linalg.svd, compute_uv=False), _in_order(rows)[0]).T
+    return lapack.singular_values(_largest_first(rows)[0]).T
 
 
 def _values_by_gram(rows: Array) -> Array:
     """From the eigenvalues of the rows' Gram matrix, but for replicates where squaring loses the small ones."""
-    matrices, none = jnp.moveaxis(rows, -1, 0), jnp.zeros((0, len(rows), rows.shape[-1]))
-    band, _ = tridiagonalize(outer(matrices), none)
+    matrices, none = xp.moveaxis(rows, -1, 0), xp.zeros((0, len(rows), rows.shape[-1]))
+    reduce = tridiagonalize.in_lockstep if len(rows) <= LONGEST_WRITTEN_SUM else tridiagonalize.by_lapack
+    band, _ = reduce(outer(matrices), none)
     squares, _, converged = all_eigenpairs(band, none.swapaxes(0, 1))
-    trusted = converged & (squares[-1] >= RANGE * squares[0]) & ((squares[-1] > 1e-100) | ~rows.any((0, 1)))
-    return repaired(root(squares), trusted, lambda index: _lapack_values(lax.dynamic_slice_in_dim(rows, index, 1, -1)))
+    trusted = (
+        converged
+        & (squares[-1] >= KEEPS_TEN_DIGITS * squares[0])
+        & ((squares[-1] > _SMALLEST_SQUARE) | ~rows.any((0, 1)))
+    )
+    return with_fallback(safe_sqrt(squares), trusted, lambda pick: _lapack_values(pick(rows, -1)))
 
 
-@jax.custom_jvp
+@differentiated_by(lambda rows, slopes: jax.jvp(lambda x: svd(x)[1], rows, slopes))
 def singular_values(rows: Array) -> Array:
     """The values of `svd` alone, which are several times faster to find. There are no more rows than columns."""
     if rows.shape[:2] == (2, 2):  # no loop to compile, in the commonest case after one spike
-        (a, b), (c, d) = once(rows)
-        largest = once((jnp.sqrt((a + d) ** 2 + (b - c) ** 2) + jnp.sqrt((a - d) ** 2 + (b + c) ** 2)) / 2)
-        return jnp.stack([largest, jnp.minimum(divide(jnp.abs(a * d - b * c), largest), largest)])
+        (a, b), (c, d) = computed_once(rows)
+        largest = computed_once((xp.sqrt((a + d) ** 2 + (b - c) ** 2) + xp.sqrt((a - d) ** 2 + (b + c) ** 2)) / 2)
+        return xp.stack([largest, xp.minimum(safe_divide(xp.abs(a * d - b * c), largest), largest)])
     if _suits_jacobi(rows):
         return jacobi(rows)[1]
-    return _values_by_gram(rows) if rows.shape[-1] >= LOCKSTEP else _lapack_values(rows)
-
-
-singular_values.defjvp(lambda primals, tangents: jax.jvp(lambda rows: svd(rows)[1], primals, tangents))
-
-
-@svd.defjvp
-def _svd_jvp(checked: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
-    """The usual rule, but 0 where tied or null values leave it undefined: JAX's NaN would spread."""
-    left, values, right = svd(*primals, checked)
-    across = jnp.einsum("pnr,inr->ipr", tangents[0], right)
-    down = jnp.einsum("pnr,ipr->inr", tangents[0], left)
-    mixed = jnp.einsum("ipr,jpr->ijr", across, left)
-    s, t, flipped = values[:, None], values[None], mixed.swapaxes(0, 1)
-    gaps, inverse = divide(1, (s - t) * (s + t)), divide(1, values)[:, None]
-
-    def slope(moved: Array, a: Array, b: Array, basis: Array) -> Array:
-        within = jnp.einsum("ijr,jpr->ipr", (a * s + b * t) * gaps, basis)
-        if basis.shape[1] == len(values):
-            return within
-        return within + (moved - jnp.einsum("ijr,jpr->ipr", a, basis)) * inverse
-
-    slopes = (
-        slope(across, mixed, flipped, left),
-        jnp.einsum("iir->ir", mixed),
-        slope(down, flipped, mixed, right),
-    )
-    return (left, values, right), slopes
+    return _values_by_gram(rows) if rows.shape[-1] >= QR_BATCH and not is_numpy() else _lapack_values(rows)
 
 
 def gram_root(gram: Array) -> Array:
     """Rows F, of shape (n, n, R), with F′F = gram (R, n, n). The matrix may be singular."""
-    values, vectors = each(jnp.linalg.eigh, gram)
-    values = jnp.where(values < 4 * EPS * gram.shape[-1] ** 0.5 * values[:, -1:], 0, values)
-    return (vectors * jnp.sqrt(values)[:, None]).transpose(2, 1, 0)
+    values, vectors = lapack.eigh(gram)
+    values = xp.where(values < 4 * EPS * gram.shape[-1] ** 0.5 * values[:, -1:], 0, values)
+    return (vectors * xp.sqrt(values)[:, None]).transpose(2, 1, 0)
 
 
 def smooth_root(gram: Array) -> Array:
     """`gram_root` for derivatives. A singular matrix has no differentiable root, so it gets a slight ridge."""
 
-    def one(matrix: Array) -> Array:
-        values = jnp.linalg.eigvalsh(lax.stop_gradient(matrix))
-        ridge = 1e-13 * values[-1] - 2 * jnp.minimum(values[0], 0) + 1e-100
-        return jnp.linalg.cholesky(matrix + ridge * np.eye(len(matrix)))
-
-    return each(one, gram).T
+    values = lapack.eigh(lax.stop_gradient(gram))[0]
+    ridge = 1e-13 * values[:, -1] - 2 * xp.minimum(values[:, 0], 0) + _SMALLEST_SQUARE
+    return one_at_a_time(xp.linalg.cholesky, gram + ridge[:, None, None] * np.eye(gram.shape[-1])).T

@@ -7,17 +7,16 @@ import abc
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
-from hdlss_jax.backend.fingerprint import fingerprint
-from hdlss_jax.backend.precision import double_precision
+from hdlss_jax.backend.elementwise import ElementwiseProgram
+from hdlss_jax.backend.namespace import xp
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Lanes
 from hdlss_jax.random.variates import F32
@@ -40,11 +39,25 @@ _MAX_DF = 1e6  # SciPy's χ² quantiles lose the digits that the series needs be
 
 
 class ScoreLaw(abc.ABC):
-    """A law of scores. Subclasses are frozen dataclasses that give `transform` and `kurtosis`."""
+    """A law of scores. A subclass is a frozen dataclass that gives `transform` and `kurtosis`.
+
+    Attributes:
+        words: how many random words make two scores.
+        one_bit: whether a score is one bit of its lane's seed, so that products can be counted.
+        effort: about how long a score takes to draw, where a Gaussian one takes 1.
+
+    >>> isinstance(Gaussian(), ScoreLaw)
+    True
+    """
 
     words: ClassVar[int] = 2
     one_bit: ClassVar[bool] = False
-    discrete: ClassVar[bool] = False  # whether values may repeat, so that rows can be exactly orthogonal or dependent
+    effort: ClassVar[float] = 1.0
+
+    @property
+    def largest_atom(self) -> float:
+        """A bound on the probability of any one value. Above 0, rows can be exactly orthogonal or dependent."""
+        return 0.0
 
     @property
     @abc.abstractmethod
@@ -63,7 +76,8 @@ class ScoreLaw(abc.ABC):
     def step(self, lanes: Lanes, step: Array) -> tuple[Pair, Lanes]:
         """The scores of one step, and the lanes after it."""
         words, lanes = bits.next_words(lanes, step, self.words)
-        return self.transform(*words), lanes
+        first, second = map(xp.asarray, self.transform(*words))
+        return (first, second), lanes
 
     @property
     def scale_rows(self) -> int | None:
@@ -77,12 +91,16 @@ class ScoreLaw(abc.ABC):
 
     def scale(self, first: Array, second: Array) -> Array:
         """The shared scale, from two words."""
-        return jnp.ones(first.shape, F32)
+        return xp.ones(first.shape, F32)
 
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian(ScoreLaw):
-    """Standard normal scores."""
+    """Standard normal scores.
+
+    >>> Gaussian().kurtosis
+    3.0
+    """
 
     kurtosis: ClassVar[float] = 3.0
 
@@ -92,30 +110,40 @@ class Gaussian(ScoreLaw):
 
 @dataclasses.dataclass(frozen=True)
 class Rademacher(ScoreLaw):
-    """Scores of ±1. Each is one of the 128 bits that seed its lane."""
+    """Scores of ±1. Each is one of the 128 bits that seed its lane.
+
+    >>> Rademacher().kurtosis
+    1.0
+    """
 
     kurtosis: ClassVar[float] = 1.0
     one_bit: ClassVar[bool] = True
-    discrete: ClassVar[bool] = True
+    largest_atom: ClassVar[float] = 0.5
+    effort: ClassVar[float] = 0.3
 
     def transform(self, *words: Array) -> Pair:
-        first, second = (variates.signed(jnp.ones_like(word, F32), word) for word in words)
+        first, second = (variates.signed(xp.ones_like(word, F32), word) for word in words)
         return first, second
 
     def step(self, lanes: Lanes, step: Array) -> tuple[Pair, Lanes]:
         word = lanes[0]
         for i in (1, 2, 3):
-            later = jnp.broadcast_to(step >= U32(16 * i), word.shape)  # Mosaic cannot select by a scalar
-            word = jnp.where(later, lanes[i], word)
+            later = xp.broadcast_to(step >= U32(16 * i), word.shape)  # Mosaic cannot select by a scalar
+            word = xp.where(later, lanes[i], word)
         word = word << (step & U32(15)) * U32(2)
         return self.transform(word, word << U32(1)), lanes
 
 
 @dataclasses.dataclass(frozen=True)
 class Uniform(ScoreLaw):
-    """Scores uniform on ±√3."""
+    """Scores uniform on ±√3.
+
+    >>> Uniform().kurtosis
+    1.8
+    """
 
     kurtosis: ClassVar[float] = 1.8
+    effort: ClassVar[float] = 0.3
 
     def transform(self, *words: Array) -> Pair:
         first, second = (variates.centred_uniform(word) * F32(3**0.5) for word in words)
@@ -124,7 +152,11 @@ class Uniform(ScoreLaw):
 
 @dataclasses.dataclass(frozen=True)
 class Laplace(ScoreLaw):
-    """Double exponential scores."""
+    """Double exponential scores.
+
+    >>> Laplace().kurtosis
+    6.0
+    """
 
     kurtosis: ClassVar[float] = 6.0
 
@@ -154,14 +186,22 @@ class _T(ScoreLaw):
 
 @dataclasses.dataclass(frozen=True)
 class StudentT(_T):
-    """Independent t scores, scaled to variance 1. In the tail they need df > 4."""
+    """Independent t scores, scaled to variance 1.
+
+    Args:
+        df: above 2, and above 4 in the tail.
+
+    >>> StudentT(10).kurtosis
+    4.0
+    """
 
     words: ClassVar[int] = 4
+    effort: ClassVar[float] = 4.0
 
     def transform(self, *words: Array) -> Pair:
         def one(first: Array, second: Array) -> Array:  # Bailey's polar form, which rejects nothing
             square = F32(self.df - 2) * variates.expm1(variates.chi_square_2(first) * F32(1 / self.df))
-            return variates.polar(jnp.sqrt(square), second)[1]
+            return variates.polar(xp.sqrt(square), second)[1]
 
         return one(*words[:2]), one(*words[2:])
 
@@ -176,10 +216,18 @@ def _chi_square_quantile(df: float, z: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class ChiSquare(ScoreLaw):
-    """Skewed scores (χ²_df − df)/√(2 df), for df ≥ 0.1."""
+    """Skewed scores (χ²_df − df)/√(2 df).
+
+    Args:
+        df: at least 0.1.
+
+    >>> ChiSquare(4).kurtosis
+    6.0
+    """
 
     df: float
-    discrete: ClassVar[bool] = True  # at a small df, many round to the least value
+    largest_atom: ClassVar[float] = 0.5  # at the smallest df, nearly so many round to the least value
+    effort: ClassVar[float] = 4.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "df", real("df", self.df, 0.1, _MAX_DF))
@@ -208,17 +256,25 @@ class _ScaledGaussian(_T):
         return variates.normal_series(lambda z: np.log((self.df - 2) / _chi_square_quantile(self.df, z)) / 2)
 
     def scale(self, first: Array, second: Array) -> Array:
-        return jnp.exp(variates.chebyshev(variates.normal_pair(first, second)[0], self._series))
+        return variates.exp(variates.chebyshev(variates.normal_pair(first, second)[0], self._series))
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockT(_ScaledGaussian):
     """Uncorrelated but dependent t scores: in one observation, `block` rows share a χ² scale.
 
-    They are ρ-mixing, so they meet the paper's condition (c1). In the tail they need df > 4.
+    They are ρ-mixing, so they meet the paper's condition (c1).
+
+    Args:
+        df: above 2, and above 4 in the tail.
+        block: how many consecutive rows share a scale.
+
+    >>> BlockT(10, block=5).kurtosis
+    4.0
     """
 
     block: int
+    effort: ClassVar[float] = 3.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -231,49 +287,103 @@ class BlockT(_ScaledGaussian):
 
 @dataclasses.dataclass(frozen=True)
 class MultivariateT(_ScaledGaussian):
-    """A whole observation shares one scale r, with r² = (df − 2)/χ²_df. This breaks condition (c1)."""
+    """A whole observation shares one scale r, with r² = (df − 2)/χ²_df. This breaks condition (c1).
+
+    Args:
+        df: above 2.
+
+    >>> MultivariateT(3).kurtosis
+    inf
+    """
 
     @property
     def scale_rows(self) -> int:
         return MAX_D
 
 
+class _Profile(NamedTuple):
+    """What is measured of a custom law."""
+
+    mean: float
+    square: float
+    fourth: float
+    largest_atom: float
+    tail_index: float
+
+
+_GRID = 2**16  # uniforms at which a custom law is measured
+_RARE_ATOM = 1e-4  # a smaller one is only a few points of that grid, which float32 rounds together
+_NEAR, _NEARER = 2.0**-40, 2.0**-52  # to a point where fn may be infinite; float64 gets no nearer to 1
+_LIGHT_TAIL = 12  # an index that is measured above this comes from a logarithm, and not from a power
+
+
+def _profile(program: ElementwiseProgram) -> _Profile:
+    # Midpoints of a grid that crowds toward 0 and 1, where a heavy tail keeps its variance.
+    edges = np.sin(np.linspace(0, np.pi / 2, _GRID + 1)) ** 2
+    z, weights = program.on_numpy((edges[1:] + edges[:-1]) / 2), np.diff(edges)
+    atom = float(np.bincount(np.unique(z.astype(F32), return_inverse=True)[1], weights).max())
+    # If |z| grows as the power −1/a of the distance to 0, ½ or 1, then moments of order a and above are infinite.
+    distances = np.array([[_NEAR], [_NEARER]]) * [1, -1, 1, -1]
+    near, nearer = np.abs(program.on_numpy(np.array([0, 0.5, 0.5, 1]) + distances)) + 1e-300
+    growth = np.nan_to_num(np.log(np.maximum(nearer, 1) / np.maximum(near, 1))).max() / math.log(_NEAR / _NEARER)
+    index = round(1 / growth, 2) if growth > 1 / _LIGHT_TAIL else math.inf
+    mean, square, fourth = (float(weights @ z**power) for power in (1, 2, 4))
+    return _Profile(mean, square, fourth if index > 4 else math.inf, atom if atom > _RARE_ATOM else 0.0, index)
+
+
 @dataclasses.dataclass(frozen=True)
 class Custom(ScoreLaw):
-    """Scores fn(u), where the JAX function `fn` maps float64 uniforms on (0, 1) element by element.
+    """Scores fn(u) of uniforms u. The law is what `fn` computes when it is made, whatever happens to `fn` later.
 
+    Args:
+        fn: a JAX function that maps float64 uniforms on (0, 1), element by element, to mean 0 and variance 1.
+
+    >>> import jax.numpy as jnp
     >>> exponential = Custom(lambda u: -jnp.log(u) - 1)
     >>> round(exponential.kurtosis)
     9
     """
 
-    fn: Callable[[Array], Any] = dataclasses.field(compare=False, repr=False)
+    fn: Callable[[Array], Array] = dataclasses.field(compare=False, repr=False)
     digest: str = dataclasses.field(init=False)  # laws that compute the same are equal
-    discrete: ClassVar[bool] = True
+    _program: ElementwiseProgram = dataclasses.field(init=False, compare=False, repr=False)
+    _profile: _Profile = dataclasses.field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise InputError(f"fn must be a function of uniforms, not {brief(self.fn)}")
-        object.__setattr__(self, "digest", fingerprint("fn", self.fn, jax.ShapeDtypeStruct((2,), np.float64)))
-        mean, square, _ = self._moments
-        if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):
+        program = ElementwiseProgram("fn", self.fn)
+        vars(self).update(digest=program.digest, _program=program, _profile=_profile(program))
+        mean, square = self._profile.mean, self._profile.square
+        if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):  # the grid's own error, with a heavy tail
             raise InputError(f"fn must give mean 0 and variance 1, not {mean:.3g} and {square - mean**2:.3g}")
 
-    @functools.cached_property
-    def _moments(self) -> tuple[float, ...]:
-        # Midpoints of a grid that crowds toward 0 and 1, where a heavy tail keeps its variance.
-        edges = np.sin(np.linspace(0, np.pi / 2, 2**16 + 1)) ** 2
-        u = (edges[1:] + edges[:-1]) / 2
-        with double_precision(), jax.ensure_compile_time_eval():
-            z = np.asarray(jax.jit(lambda u: self.fn(u))(u), float)
-        if z.shape != u.shape:
-            raise InputError(f"fn must work element by element, but it turned shape {u.shape} into {z.shape}")
-        return tuple(float(np.diff(edges) @ z**power) for power in (1, 2, 4))
+    def __reduce__(self) -> tuple[Callable[..., "Custom"], tuple[object, ...]]:
+        return _unpickled, (self.fn, self.digest)
+
+    def __deepcopy__(self, memo: object) -> "Custom":
+        return self
 
     @property
     def kurtosis(self) -> float:
-        return self._moments[2]
+        return self._profile.fourth
+
+    @property
+    def tail_index(self) -> float:
+        return self._profile.tail_index
+
+    @property
+    def largest_atom(self) -> float:
+        return self._profile.largest_atom
 
     def transform(self, *words: Array) -> Pair:
-        first, second = (self.fn((w.astype(jnp.float64) + 0.5) * 2.0**-32).astype(F32) for w in words)
+        first, second = (self._program((w.astype(np.float64) + 0.5) * 2.0**-32).astype(F32) for w in words)
         return first, second
+
+
+def _unpickled(fn: Callable[[Array], Array], digest: str) -> Custom:
+    """A traced program cannot be pickled, so the function is traced again."""
+    law = Custom(fn)
+    if law.digest != digest:
+        warnings.warn(f"{brief(fn)} does not compile to what it did when this law was pickled", stacklevel=2)
+    return law

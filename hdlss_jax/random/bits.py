@@ -6,21 +6,28 @@ depends on (key, observation, segment, lane) alone. Changing any of this changes
 """
 
 import enum
-from typing import Any
+from typing import cast
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from hdlss_jax.backend.barrier import once
+from hdlss_jax._checks import MAX_N
+from hdlss_jax.backend.barrier import computed_once
+from hdlss_jax.backend.namespace import xp
 
 STREAM_VERSION = 1
 LANES = 256
 CHUNK = 2 * LANES
 STEPS = 64
 SEGMENT = STEPS * CHUNK
+OBSERVATION_BITS = 11  # of the counter. An observation numbered past these would repeat another's draws.
+if MAX_N > 2**OBSERVATION_BITS:
+    raise ImportError(
+        f"MAX_N is {MAX_N}, but stream version {STREAM_VERSION} numbers {2**OBSERVATION_BITS} observations"
+    )
 
 U32 = np.uint32
+Words = Array | np.uint32  # 32 bits each
 Key = tuple[Array, Array]
 Lanes = tuple[Array, Array, Array, Array]
 
@@ -34,14 +41,14 @@ class Use(enum.IntEnum):
     CHI_SQUARE = 3
 
 
-def _rotate(x: Any, by: Any) -> Array:
+def _rotate(x: Array, by: np.uint32) -> Array:
     return (x << by) | (x >> (U32(32) - by))
 
 
-def threefry(key: tuple[Any, Any], x0: Any, x1: Any) -> Key:
-    """Threefry-2x32-20 (Salmon, Moraes, Dror and Shaw, 2011) of the counter (x0, x1)."""
+def threefry(key: Key, first: Words, second: Words) -> Key:
+    """Threefry-2x32-20 (Salmon, Moraes, Dror and Shaw, 2011) of the counter (first, second)."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ U32(0x1BD11BDA))
-    x0, x1 = x0 + key[0], x1 + key[1]
+    x0, x1 = key[0] + first, key[1] + second
     for group in range(1, 6):
         for by in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
             x0 = x0 + x1
@@ -50,7 +57,7 @@ def threefry(key: tuple[Any, Any], x0: Any, x1: Any) -> Key:
     return x0, x1
 
 
-def sfc32(lanes: Lanes, counter: Any) -> tuple[Array, Lanes]:
+def sfc32(lanes: Lanes, counter: Words) -> tuple[Array, Lanes]:
     """One word from Doty-Humphrey's SFC32, and the next state. The lanes share the counter."""
     a, b, c, spare = lanes
     word = a + b + counter
@@ -66,22 +73,24 @@ def next_words(lanes: Lanes, step: Array, count: int) -> tuple[list[Array], Lane
     return words, lanes
 
 
-def halves(x: Any) -> tuple[Any, Any]:
+def halves(x: Array | np.ndarray) -> Key:
     """The high and low words of 64-bit integers."""
-    return (x >> 32).astype(U32), x.astype(U32)
+    return cast(Key, ((x >> 32).astype(U32), x.astype(U32)))
 
 
-def replicate_keys(seed: tuple[Any, Any], replicates: tuple[Any, Any]) -> Key:
+def replicate_keys(seed: Key, replicates: Key) -> Key:
     """A key for each replicate, from the `halves` of both. Threefry permutes its counter, so no key repeats."""
     return threefry(seed, *replicates)
 
 
-def hashed(key: Key, use: Use, observation: Any, slot: Any, number: Any, half: int = 0) -> Key:
+def hashed(key: Key, use: Use, observation: Array, slot: Words, number: Words, half: int = 0) -> Key:
     """64 fresh bits. The counter holds `number`, then 2 bits of use, 1 of half, 18 of slot and 11 of observation."""
-    return once(threefry(key, number, U32(use << 30 | half << 29) | slot << U32(11) | observation))
+    return computed_once(
+        threefry(key, number, U32(use << 30 | half << 29) | slot << U32(OBSERVATION_BITS) | observation)
+    )
 
 
-def seed_lanes(key: Key, use: Use, observation: Any, lane: Any, segment: Any) -> Lanes:
+def seed_lanes(key: Key, use: Use, observation: Array, lane: Words, segment: Words) -> Lanes:
     """128 fresh bits for each lane. The arguments are uint32 and broadcast together."""
     first, second = (hashed(key, use, observation, lane, segment, half) for half in (0, 1))
     return (*first, *second)
@@ -89,10 +98,10 @@ def seed_lanes(key: Key, use: Use, observation: Any, lane: Any, segment: Any) ->
 
 def iota(size: int, trailing: int = 0) -> Array:
     """0, 1, … as uint32, followed by `trailing` axes of length 1."""
-    return lax.broadcasted_iota(U32, (size,) + (1,) * trailing, 0)
+    return xp.arange(size, dtype=U32).reshape(size, *[1] * trailing)
 
 
 def key_words(keys: Array, trailing: int = 0) -> Key:
     """Key data of shape (R, 2) as two words of shape (R,), followed by `trailing` axes of length 1."""
-    words = jnp.expand_dims(keys, tuple(range(2, 2 + trailing)))
+    words = xp.expand_dims(keys, tuple(range(2, 2 + trailing)))
     return words[:, 0], words[:, 1]

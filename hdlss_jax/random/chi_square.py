@@ -1,9 +1,9 @@
 """An exact χ² sampler for whole arrays, from 1 to 1e18 degrees of freedom."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from hdlss_jax.backend.namespace import lax, xp
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Key, Use
 from hdlss_jax.random.variates import F32
@@ -14,11 +14,11 @@ def _log_acceptance(x: Array, t: Array, a: Array) -> Array:
 
     As printed it cancels to nothing at large a. It equals 3a times the terms of log(1+t) from t⁴ on.
     """
-    series = jnp.zeros_like(t)
+    series = xp.zeros_like(t)
     for power in range(13, 3, -1):
         series = F32(-1 / power) - t * series
-    direct = 3 * a * (jnp.log(1 + t) - t * (1 - t * (F32(1 / 2) - t * F32(1 / 3))))
-    return jnp.where(jnp.abs(t) < 0.25, x * x * t * t * series * F32(1 / 3), direct)
+    direct = 3 * a * (xp.log(1 + t) - t * (1 - t * (F32(1 / 2) - t * F32(1 / 3))))
+    return xp.where(xp.abs(t) < 0.25, x * x * t * t * series * F32(1 / 3), direct)
 
 
 def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
@@ -26,11 +26,11 @@ def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
 
     The arguments broadcast. A draw depends on its key, df, index (< 2¹¹) and slot (< 2¹⁸) alone.
     """
-    df = jnp.asarray(df, jnp.float64)
+    df = xp.asarray(df, np.float64)
     # Gamma(s) is Gamma(s+1)·U^(1/s). The method needs that for s < 1.
     boosted = df < 2
-    a = jnp.maximum(df, 1) / 2 + boosted - 1 / 3
-    c = 1 / jnp.sqrt(9 * a)
+    a = xp.maximum(df, 1) / 2 + boosted - 1 / 3
+    c = 1 / xp.sqrt(9 * a)
     lanes = bits.seed_lanes(key, Use.CHI_SQUARE, index, slot, U32(0))
 
     def propose(state: tuple[Array, Array, bits.Lanes]) -> tuple[Array, Array, bits.Lanes]:
@@ -38,11 +38,12 @@ def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
         words, lanes = bits.next_words(lanes, step, 4)
         for x, word in zip(variates.normal_pair(*words[:2]), words[2:], strict=True):
             bound = _log_acceptance(x, x * c.astype(F32), a.astype(F32))  # NaN, so refused, if v ≤ 0
-            take = jnp.isnan(accepted) & (F32(-0.5) * variates.chi_square_2(word) < bound)
-            accepted = jnp.where(take, x, accepted)
+            take = xp.isnan(accepted) & (F32(-0.5) * variates.chi_square_2(word) < bound)
+            accepted = xp.where(take, x, accepted)
         return step + U32(1), accepted, lanes
 
-    start = jnp.uint32(0), jnp.full(lanes[0].shape, np.nan, F32), lanes
-    x = lax.while_loop(lambda state: jnp.isnan(state[1]).any(), propose, start)[1]
-    boost = jnp.where(boosted, jnp.exp(-variates.chi_square_2(lanes[3]) / jnp.maximum(df, 1).astype(F32)), 1)
-    return jnp.where(df > 0, 2 * a * (1 + c * x) ** 3 * boost, 0)
+    start = xp.uint32(0), xp.full(lanes[0].shape, np.nan, F32), lanes
+    x = lax.while_loop(lambda state: xp.isnan(state[1]).any(), propose, start)[1]
+    boost = xp.where(boosted, variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)), 1)
+    root = 1 + c * x
+    return xp.where(df > 0, 2 * a * (root * root * root) * boost, 0)

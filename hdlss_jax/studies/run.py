@@ -12,10 +12,10 @@ import xarray as xr
 
 from hdlss_jax._checks import InputError, check_replicates, choice, flag, integer, real
 from hdlss_jax.engine.driver import Cell, Driver
-from hdlss_jax.engine.fields import Statistic
+from hdlss_jax.engine.evaluation import Statistic, check_statistics
 from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.pipeline import parameters
-from hdlss_jax.engine.plan import TOLERANCE, check_statistics, make_plan
+from hdlss_jax.engine.plan import TOLERANCE, make_plan
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
 from hdlss_jax.model.spiked import SpikedModel
@@ -77,6 +77,7 @@ def study(
     kernel: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
+    compile: bool | None = None,
     distributed: bool = False,
     progress: bool | None = None,
 ) -> Any:
@@ -105,7 +106,7 @@ def study(
     grid = make_grid(model, n, d, spike_scores=spike_scores, **changes)
     statistics = check_statistics(statistics)
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
-    options = {"method": method, "center": center, "components": components, "directions": directions}
+    options: dict[str, Any] = {"method": method, "center": center, "components": components, "directions": directions}
     options |= {"keep": keep, "statistics": statistics, "tolerance": tolerance}
     usual = _REPLICATES if standard_error is None else _MOST
     most = usual if replicates is None else integer("replicates", replicates)
@@ -119,7 +120,13 @@ def study(
 
     cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
     cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    running = {"device": device, "kernel": kernel, "threads": threads, "batch_size": batch_size}
+    running: dict[str, Any] = {
+        "device": device,
+        "kernel": kernel,
+        "threads": threads,
+        "batch_size": batch_size,
+        "compile": compile,
+    }
     driver = Driver(cells, check_seed(seed), replicates=most, **running)
     schema = make_schema(grid, plans, driver, float(tolerance))
     targets = {} if standard_error is None else _targets(standard_error, schema)

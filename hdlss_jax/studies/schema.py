@@ -10,8 +10,8 @@ import xarray as xr
 
 from hdlss_jax._checks import InputError, brief
 from hdlss_jax.engine.driver import Driver
-from hdlss_jax.engine.fields import Statistic
-from hdlss_jax.engine.pipeline import STATISTICS, TRUTH
+from hdlss_jax.engine.evaluation import STATISTICS, TRUTH, TracedStatistic
+from hdlss_jax.engine.fields import FIELD_AXES
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
 from hdlss_jax.model.spiked import SpikedModel
@@ -21,19 +21,6 @@ from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
 REPLICATE, COMPLETED = "replicate", "completed"
-FIELD_AXES = {
-    "eigenvalues": ("component",),
-    "inner_products": ("component", "direction"),
-    "angles": ("pair",),
-    "subspace_angles": ("component",),
-    "canonical_angles": ("spike",),
-    "gap_distance": (),
-    "sine_distance": (),
-    "dual": ("observation", "other_observation"),
-    "tail_gram": ("observation", "other_observation"),
-    "spike_scores": ("observation", "spike"),
-    "scores": ("observation", "component"),
-}
 # `scores` and `spike_scores` are coordinates too, which name the laws.
 _RENAMED = {"scores": "pc_scores", "spike_scores": "spike_z"}
 
@@ -69,7 +56,7 @@ def _named(fields: dict[str, Any], limit: dict[str, Any]) -> dict[str, Any]:
     return named | fields.get(STATISTICS, {}) | {f"truth_{name}": x for name, x in fields.get(TRUTH, {}).items()}
 
 
-def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, Statistic]) -> dict[str, Variable]:
+def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, TracedStatistic]) -> dict[str, Variable]:
     axes = {_RENAMED.get(name, name): dims for name, dims in FIELD_AXES.items()}
     variables = {}
     for name in shapes[0]:
@@ -124,8 +111,8 @@ def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Any]:
 
 def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float) -> Schema:
     """The schema of a study whose driver runs each plan, and then each plan's limit."""
-    layout, statistics = plans[0].layout, {named.name: named.statistic for named in plans[0].layout.statistics}
-    examples = {plan.layout: cell for cell, plan in enumerate(plans)}
+    layout, statistics = plans[0].layout, {named.name: named for named in plans[0].statistics}
+    examples = {(plan.layout, plan.components, plan.statistics): cell for cell, plan in enumerate(plans)}
     shapes = {key: (driver.shapes(cell), driver.shapes(len(plans) + cell)) for key, cell in examples.items()}
     coords = coordinates(grid) | _settings(grid, plans)
     taken = {*coords, *_RENAMED.values(), REPLICATE, COMPLETED, "bound", "."}.union(*FIELD_AXES.values())
@@ -133,7 +120,7 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         if name in taken or re.search(r"^(limit|truth)_|_axis\d+$", name) or "/" in name or not name.isprintable():
             raise InputError(f"statistics cannot use the name {brief(name)} in a study: it is taken, or holds a '/'")
 
-    every = sorted({named for plan in plans for named in plan.layout.statistics}, key=lambda x: (x.name, x.digest))
+    every = sorted({(x.name, x.program.digest, x.interval) for plan in plans for x in plan.statistics})
     methods = sorted({plan.method for plan in plans})
     identity = {
         "seed": driver.seed,
@@ -141,10 +128,10 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         **{name: [coords[name][0], coords[name][1].tolist()] for name in AXES},
         "method": [[plan.method for plan in plans], tolerance if "binned" in methods else None],
         "center": layout.center,
-        "components": [plan.layout.k for plan in plans],
+        "components": [plan.components for plan in plans],
         "directions": [plan.layout.q for plan in plans],
-        "keep": layout.keep,
-        "statistics": [[named.name, named.digest, named.interval] for named in every],
+        "keep": plans[0].keep,
+        "statistics": every,
     }
     fixed = (f"{name}={describe(getattr(grid.points[0].model, name))}" for name in AXES[:-2] if name not in grid.sizes)
     attrs = {
@@ -155,7 +142,7 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         "seed": driver.seed,
         "method": ", ".join(methods),
         "center": int(layout.center),
-        "device": driver.devices[0].device_kind,
+        "device": driver.device_kind,
         "kernel": driver.kernel,
         "versions": json.dumps(versions()),
         "identity": json.dumps(identity),

@@ -10,7 +10,7 @@ from jax import Array, lax
 from hdlss_jax.gram.gpu.packing import Packing
 from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32
-from hdlss_jax.random.rows import Law
+from hdlss_jax.random.rows import LawOfRows
 from hdlss_jax.random.variates import F32, I32
 
 
@@ -28,7 +28,7 @@ def fused_gram(
     start: Array,
     stop: Array,
     *,
-    law: Law,
+    law: LawOfRows,
     n: int,
     weights: Callable[[Array], Array],
     tiling: Tiling,

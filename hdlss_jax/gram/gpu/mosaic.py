@@ -23,7 +23,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from hdlss_jax.gram.gpu.packing import GROUP, STRIP, lower_pairs
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import CHUNK, LANES, U32, Use
-from hdlss_jax.random.rows import Law
+from hdlss_jax.random.rows import LawOfRows
 from hdlss_jax.random.variates import F32, I32
 
 F16 = np.float16
@@ -47,7 +47,7 @@ def _add_product(total: Array, left: Array, right: Array, interpret: bool) -> Ar
     return plgpu.mma(total, left, right)
 
 
-def _block(law: Law, groups: int, interpret: bool, *refs: Any) -> None:
+def _block(law: LawOfRows, groups: int, interpret: bool, *refs: Any) -> None:
     """The work of one block. See `tile_sums` for the references."""
     slots, used, segments, steps, roots, products_out, squares_out, shared = refs
     tile, segment, part = (lax.axis_index(name) for name in ("tile", "segment", "part"))
@@ -89,7 +89,15 @@ def _block(law: Law, groups: int, interpret: bool, *refs: Any) -> None:
 
 
 def tile_sums(
-    law: Law, slots: Array, used: Array, segments: Array, steps: Array, roots: Array, *, groups: int, interpret: bool
+    law: LawOfRows,
+    slots: Array,
+    used: Array,
+    segments: Array,
+    steps: Array,
+    roots: Array,
+    *,
+    groups: int,
+    interpret: bool,
 ) -> tuple[Array, Array]:
     """Each tile's weighted Gram matrix over some segments, in float64.
 

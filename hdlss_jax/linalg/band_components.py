@@ -1,0 +1,109 @@
+"""The fast way to the components: bring the dual to a band, and solve that across replicates.
+
+The spikes are never mixed into the noise, so the matrix is graded. Each replicate comes back marked as trusted or not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from hdlss_jax.backend.arrays import (
+    KEEPS_TEN_DIGITS,
+    inner_products,
+    norm,
+    safe_divide,
+    safe_sqrt,
+    sum_over,
+    with_entries,
+    zero_padded,
+)
+from hdlss_jax.backend.barrier import computed_once
+from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.linalg.band_form import BandForm, band_form
+from hdlss_jax.linalg.bands import band_times
+from hdlss_jax.linalg.bisection import leading_eigenpairs
+from hdlss_jax.linalg.dual import Components, Dual, from_basis
+from hdlss_jax.linalg.grading import with_rounding
+from hdlss_jax.linalg.policy import Problem, Solver
+from hdlss_jax.linalg.qr_solver import all_eigenpairs
+from hdlss_jax.linalg.reflections import triangle
+from hdlss_jax.linalg.svd import singular_values
+
+_SPIKE_SLACK, _NOISE_SLACK = 1e-9, 1e-14  # the relative errors that the bounds on each part of the dual may have
+_FEW_ROWS = 4  # so few are quicker to make triangular before their singular values are found
+# The noise is trusted if what rounds into it is at most this many times its spread, or this many times its size.
+_OF_SPREAD, _OF_SIZE = 1e7, 1e3
+_LARGEST_RANGE = 1e140  # of the eigenvalues, in units of the tail. The solvers square them, and must not overflow.
+
+
+class _Eigenpairs(NamedTuple):
+    """What a band solver finds."""
+
+    values: Array  # (k, R)
+    products: Array  # (k, p, R): of each eigenvector v with the rows
+    quadratic: Array  # (m, m, R): v_i′·band·v_j
+    converged: Array  # (R,)
+    vectors: Array | None = None  # (n, k, R), in the band's basis
+
+
+def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> _Eigenpairs:
+    n, width, matrix = len(form.band), len(form.corner), form.matrix()
+    sizes = singular_values(triangle(dual.rows) if dual.factor is None and len(dual.rows) <= _FEW_ROWS else dual.rows)
+    phi = zero_padded(sizes**2, (0, n - len(sizes)))[: k + 1]
+    low = phi * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)  # Weyl's inequalities
+    high = phi * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
+    values, v, converged = leading_eigenpairs(matrix, low, high, k)
+    products = [inner_products(v[: x.shape[1]].swapaxes(0, 1), x) for x in (form.corner, form.added)]
+    leading = computed_once(v[:, :m])
+    image = computed_once(band_times(form.band, leading))
+    quadratic = inner_products(leading.swapaxes(0, 1), image.swapaxes(0, 1))
+    exposure = sum_over(matrix[:width, :1] * v[:width] ** 2)  # large if the corner is close to singular
+    converged = converged & xp.all(values > KEEPS_TEN_DIGITS * exposure, 0)
+    return _Eigenpairs(values, xp.concatenate(products, 1), quadratic, converged, v)
+
+
+def _by_qr(form: BandForm, k: int, m: int) -> _Eigenpairs:
+    first = zero_padded(form.corner, (0, 0), (0, len(form.band) - 1))
+    values, products, converged = all_eigenpairs(form.matrix(), xp.concatenate([first, form.added]).swapaxes(0, 1))
+    x, phi = products[:, 0], form.corner[0, 0] ** 2
+    quadratic = values[:m] * np.eye(m)[:, :, None] - x[:m, None] * x[:m]
+    # That difference cancels for a large spike, but the moments of the first row give it as a sum.
+    leading = form.band[0, 0] + sum_over((1 + safe_divide(values[0] - values[1:], phi)) * x[1:] ** 2)
+    quadratic = with_entries(quadratic, (0, 0), xp.where(phi > form.band[0, 0], leading, quadratic[0, 0]))
+    return _Eigenpairs(values[:k], products[:k], quadratic, converged)
+
+
+def _cholesky(gram: Array) -> Array:
+    index = xp.arange(len(gram))
+
+    def step(gram: Array, j: Array) -> tuple[Array, Array]:
+        column = computed_once(gram[j] * safe_sqrt(safe_divide(1, gram[j, j])) * (index >= j)[:, None])
+        return gram - column[:, None] * column, column
+
+    return safe_sqrt(gram) if len(gram) == 1 else lax.scan(step, gram, index)[1].swapaxes(0, 1)
+
+
+def band_components(dual: Dual, problem: Problem, solver: Solver) -> tuple[Components, Array]:
+    """The leading components, and which replicates (R,) are to be trusted. There are at most n rows."""
+    k, m, form = problem.components, problem.spikes, band_form(dual, problem, solver)
+    eigenpairs = _by_qr(form, k, m) if solver.name == "qr" else _by_bisection(form, dual, k, m)
+    values, products, quadratic, trusted, vectors = eigenpairs
+
+    # The sines of the spike components come from v′Tv: 1 − cos² would leave nothing of a tiny angle.
+    extra = products[:m, len(form.corner) :]
+    quadratic = quadratic - inner_products(extra, extra)
+    quadratic, into_spikes, into_noise = with_rounding(form, values[:m], products[:m], quadratic)
+    scale = computed_once(1 / xp.sqrt(values))
+    loadings = computed_once(products * scale[:, None])
+    outside = _cholesky(quadratic * scale[:m, None] * scale[:m])
+    rest = computed_once(xp.concatenate([norm(outside, 1), safe_sqrt(1 - sum_over(loadings[m:] ** 2, 1))]))
+
+    size = sum_over(sum_over(dual.rows**2)) + form.high
+    trusted = trusted & (size < _LARGEST_RANGE) & (values[-1] > 1 / _LARGEST_RANGE)
+    trusted &= xp.all(KEEPS_TEN_DIGITS * (form.high + into_spikes) < values[:m] * xp.diagonal(outside).T ** 2, 0)
+    trusted &= xp.all(rest[m:] ** 2 > KEEPS_TEN_DIGITS * xp.maximum((form.high + into_noise) / values[m:], 1), 0)
+    if k > m:
+        trusted &= into_noise <= xp.maximum(_OF_SPREAD * (form.high - form.low), _OF_SIZE * form.high)
+    vectors = from_basis(vectors, form.basis) if problem.vectors and vectors is not None else None
+    return Components(values, loadings, rest, outside, vectors), trusted

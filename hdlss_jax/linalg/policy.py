@@ -1,0 +1,173 @@
+"""The one place that picks a solver and its batch. The solvers do as they are told.
+
+Every threshold here was found by timing both sides of it, on a CPU unless it says otherwise.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+from hdlss_jax.backend.arrays import LONGEST_WRITTEN_SUM, VECTOR, power_of_two
+
+Processor = Literal["numpy", "cpu", "gpu"]  # "cpu" and "gpu" run compiled code
+
+QR_BATCH = 128  # with fewer replicates, the QR solver's short steps cost more to start than to do
+_WIDEST_BISECTED = 4  # bisection's cost grows as the square of a band's width
+_WIDEST_CHASED = 8  # a wider band is reduced faster as a full matrix
+_LARGEST_GPU_QR = 24  # the QR solver's n² short steps are each a launch on a GPU; this one is an estimate
+_PROMPT_ORDER = 360  # past this, a whole batch of the QR solver is too long a wait for a few replicates
+_LARGEST_BATCH = 2**12  # more gains nothing, and a short job pays for a whole batch
+_LARGEST_TRIVIAL_BATCH = 2**14  # the same, where there is next to nothing to solve
+_FAST_CACHE, _SLOW_CACHE, _LAST_CACHE = 2**15, 2**18, 2**21  # float64 numbers that stay in each level of cache
+_NUMPY_ENTRIES = 2**21  # of a batch: enough to hide the cost of a call, in 16 MiB for each array
+
+
+class Problem(NamedTuple):
+    """The shape of what is solved for each replicate.
+
+    Attributes:
+        form: how T comes: as a "band" factor, as a full "matrix", or as a multiple of I, "spherical".
+        order: of the dual.
+        spikes, rows, components: m; the rows of X that are held one by one, p ≥ m; and k ≥ m.
+        vectors: whether the dual's eigenvectors are wanted.
+        repeats: whether scores can repeat, so that rows can be exactly orthogonal or dependent.
+        writes_matrix: whether an n×n matrix is made for each replicate, if only as a result.
+    """
+
+    form: Literal["band", "matrix", "spherical"]
+    order: int
+    spikes: int
+    rows: int
+    components: int
+    vectors: bool
+    repeats: bool
+    writes_matrix: bool
+
+
+class Solver(NamedTuple):
+    """How a problem is solved.
+
+    Attributes:
+        name: "qr" or "bisection", on a band, with the SVD as their fallback; "svd"; or "closed form".
+        reduction: how the dual becomes that band: "none", "chase", or Householder's method across
+            replicates, "lockstep", or matrix by matrix, "lapack".
+        batch: how many replicates are solved at once.
+        group: how many of those are reduced at once, so that their matrices stay in cache.
+    """
+
+    name: Literal["qr", "bisection", "svd", "closed form"]
+    reduction: Literal["none", "chase", "lockstep", "lapack"]
+    processor: Processor
+    batch: int
+    group: int
+
+
+def _qr_is_faster(problem: Problem) -> bool:
+    """Whether finding all the eigenpairs by QR steps beats finding k by bisection. QR gives no vectors."""
+    return not problem.vectors and 25 * problem.components > problem.order * (4 + problem.rows)
+
+
+def _qr_batch(problem: Problem, replicates: float) -> int | None:
+    """The batch that suits the QR solver, or None if no batch that is large enough for it does."""
+    order = problem.order
+    batch = max(power_of_two(_FAST_CACHE / order), min(power_of_two(_SLOW_CACHE / order), 4 * QR_BATCH))
+    batch = min(batch, _LARGEST_TRIVIAL_BATCH if order == 1 else _LARGEST_BATCH)
+    if problem.writes_matrix:
+        return max(min(batch, power_of_two(_LAST_CACHE / order**2)), QR_BATCH) if order**2 <= _FAST_CACHE else None
+    batch = max(min(batch, power_of_two(_SLOW_CACHE / (order * problem.rows))), QR_BATCH)
+    if problem.rows > _WIDEST_CHASED:  # the band is written out
+        return batch if order <= _PROMPT_ORDER // 2 else None
+    # Bisection takes about 3p times as long for each replicate, so that many repay a whole batch.
+    return batch if order <= _PROMPT_ORDER or 3 * problem.rows * replicates >= batch else None
+
+
+def _entries(problem: Problem) -> int:
+    """About how many numbers one replicate holds while it is solved."""
+    return problem.order * (problem.components + 2 * problem.rows + problem.order * problem.writes_matrix)
+
+
+def _bisection_batch(problem: Problem) -> int:
+    """Bisection vectorises across a whole vector of replicates, or else across the eigenvalues of a single one."""
+    batch = min(power_of_two(_SLOW_CACHE / 2 / _entries(problem)), _LARGEST_BATCH)
+    return batch if batch >= VECTOR else VECTOR if _entries(problem) <= _FAST_CACHE else 1
+
+
+def _with_reduction(problem: Problem, name: Literal["qr", "bisection"], processor: Processor, batch: int) -> Solver:
+    order, banded = problem.order, problem.form == "band"
+    if banded and problem.rows <= (1 if name == "qr" else _WIDEST_BISECTED):
+        return Solver(name, "none", processor, batch, batch)
+    if processor == "gpu":  # its library takes one matrix at a time
+        return Solver(name, "lockstep" if order <= 2 or batch >= VECTOR else "lapack", processor, batch, batch)
+    if banded and problem.rows <= min(_WIDEST_CHASED, order // 3) and batch >= VECTOR and processor == "cpu":
+        return Solver(name, "chase", processor, batch, batch)
+    if processor == "numpy":
+        lockstep = order <= _LARGEST_NUMPY_LOCKSTEP
+        group = power_of_two(_SLOW_CACHE / order**2)
+    else:
+        lockstep = order <= 2 or (order <= LONGEST_WRITTEN_SUM and batch >= VECTOR)
+        group = power_of_two(max(_FAST_CACHE // order**2, VECTOR if order <= LONGEST_WRITTEN_SUM else 8))
+    return Solver(name, "lockstep" if lockstep else "lapack", processor, batch, group)
+
+
+_LARGEST_NUMPY_LOCKSTEP = 12
+
+
+def numpy_seconds(problem: Problem, solver: Solver, replicates: int) -> float:
+    """About how long NumPy takes: a time for each batch, which is the cost of its calls, and one for each replicate."""
+    n, p, k = problem.order, problem.rows, problem.components
+    if solver.name == "closed form":
+        calls, work = 300.0, 0.02 * n * p + 0.3 * p**2
+    elif solver.name == "svd":
+        calls, work = 1000.0, 10 + 0.3 * n**2 + 0.004 * n**3
+    elif solver.name == "qr":
+        calls, work = 1000 + 25.0 * n**2, (0.02 + 0.005 * p) * n**2
+    else:
+        width = p if solver.reduction == "none" else 1
+        calls, work = 2000 + 500.0 * n * width**1.5, 0.3 * n * (k + 1) * width**1.5
+    if solver.reduction != "none":
+        work += 0.003 * n**3 if solver.reduction == "lockstep" else 5 + 0.02 * n**2 + 0.0001 * n**3
+    return 1e-6 * (calls * math.ceil(replicates / solver.batch) + work * replicates)
+
+
+def choose_solver(
+    problem: Problem,
+    processor: Processor,
+    *,
+    replicates: float = math.inf,
+    batch: int | None = None,
+    minor: bool = False,
+) -> Solver:
+    """The fastest solver.
+
+    Args:
+        replicates: about how many each thread will solve. On a CPU up to order 360 it changes nothing, so that a new
+            number compiles nothing.
+        batch: a batch that is already fixed. A GPU needs one, since its memory sets the size.
+        minor: whether solving is so small a part of the job that only its time to compile matters.
+    """
+    if processor == "numpy":
+        batch = batch or int(min(replicates, max(_NUMPY_ENTRIES // _entries(problem), 1), _LARGEST_BATCH))
+    if problem.form == "spherical":
+        fitting = power_of_two(_SLOW_CACHE / (problem.rows * (problem.order + problem.components)))
+        batch = batch or (_bisection_batch(problem) if problem.writes_matrix else min(fitting, _LARGEST_TRIVIAL_BATCH))
+        return Solver("closed form", "none", processor, batch, batch)
+
+    suits_qr = _qr_is_faster(problem) and (processor != "gpu" or problem.order <= _LARGEST_GPU_QR)
+    if batch is None:
+        batch = _qr_batch(problem, replicates) if suits_qr else None
+        suits_qr, batch = batch is not None, batch or _bisection_batch(problem)
+    by_svd = Solver("svd", "none", processor, batch, batch)
+    if problem.rows > problem.order or (minor and processor == "cpu"):
+        return by_svd
+    if processor != "numpy":
+        return _with_reduction(problem, "qr" if suits_qr and batch >= QR_BATCH else "bisection", processor, batch)
+    candidates = [by_svd, _with_reduction(problem, "bisection", processor, batch)]
+    if not problem.vectors:
+        candidates.append(_with_reduction(problem, "qr", processor, batch))
+    return min(candidates, key=lambda solver: numpy_seconds(problem, solver, solver.batch))
+
+
+def solvers_for_a_caller(problem: Problem, count: int, minor: bool) -> tuple[Solver, Solver]:
+    """The solvers on a CPU and on a GPU for a caller's own batch. One far larger than a CPU's cache goes in parts."""
+    part = power_of_two(max(_FAST_CACHE // problem.order, 4 * QR_BATCH))
+    on_cpu = choose_solver(problem, "cpu", batch=part if count >= 4 * part else count, minor=minor)
+    return on_cpu, choose_solver(problem, "gpu", batch=count)
