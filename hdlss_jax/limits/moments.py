@@ -42,7 +42,7 @@ def inverse_root_tail_index(setting: Setting, group: Group, component: int) -> f
     law, earlier = setting.model.spike_law, component - group.first
     lost = len(group.spikes) - earlier  # this many eigenvalues are small if φ_i is
     index = float(lost * (group.df - earlier))  # the codimension of the matrices that have lost this much rank
-    if not law.discrete:
+    if not bool(law.largest_atom):
         return index
     scores = draw_scores(setting.model, 1, _PROBES, np.random.default_rng(0))[0][:, 0, 0]
     first_uncentred = component == 0 and not setting.center
