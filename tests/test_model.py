@@ -124,6 +124,20 @@ def test_a_tail_outside_the_theorems_is_refused(make, words):
             call(model)
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments", "words"),
+    [
+        ("noise_level", (np.ones(3), 0.0, 3), "rank=3 must be above the number of values"),
+        ("noise_reduction", (np.ones(3), 0.0, 3), "rank=3 must be above the number of values"),
+        ("spike_interval", (np.ones(1), 3, 95), "level must be below 1"),
+        ("cross_data_matrix", (np.eye(3),), "at least 4 observations"),
+    ],
+)
+def test_estimators_refuse_what_leaves_them_undefined(name, arguments, words):
+    with pytest.raises(hd.InputError, match=words):
+        getattr(hd.estimators, name)(*arguments)
+
+
 def test_bins_are_those_of_splitting_the_worst_in_turn():
     values, n, tolerance = np.random.default_rng(0).lognormal(0, 0.5, 3000), 3, 2e-3
     scale = 8 / (2 * values @ values) ** 1.5

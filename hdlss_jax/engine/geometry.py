@@ -21,6 +21,7 @@ __all__ = ["KEEP", "Geometry", "simulate"]
 # Not "dual": above the boundary, T is lost in the rounding of WW′ + T.
 KEEP = ("tail_gram", "spike_scores")
 
+_ENTRIES_AT_ONCE = 2**17  # of T, so that one step stays in cache
 _Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -59,6 +60,13 @@ class Geometry:
 
     Lengths are divided by `scale`, and are those of the data before any centring. Replicates are on
     the first axis, and pairs are in the order of `np.triu_indices(n, 1)`, as in SciPy's `pdist`.
+
+    Args:
+        result: of `hd.simulate`.
+
+    >>> result = engine.simulate(SpikedModel(), n=4, d=1e6, replicates=10, seed=0, keep=KEEP)
+    >>> Geometry(result).distances.shape
+    (10, 6)
     """
 
     result: Result
@@ -81,7 +89,7 @@ class Geometry:
             chosen = slice(index[0], index[-1] + 1)
             return measure(self.result.spike_scores[chosen] * roots, gram[chosen] * factor)
 
-        return in_parts(part, np.arange(len(gram)), max(1, 2**17 // gram[0].size))
+        return in_parts(part, np.arange(len(gram)), max(1, _ENTRIES_AT_ONCE // gram[0].size))
 
     def _finite(self, measure: _Measure) -> np.ndarray:
         result, scale = self.result, self.scale
@@ -133,7 +141,14 @@ class Geometry:
 
 
 def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometry:
-    """The geometry of simulated data sets. The options are those of `hd.simulate`, such as `replicates` and `seed`.
+    """The geometry of simulated data sets.
+
+    Args:
+        model, n, d: the population, the number of observations and the dimension.
+        options: those of `hd.simulate`, such as `replicates` and `seed`.
+
+    Returns:
+        A `Geometry`, whose lengths and projection are computed on first use.
 
     >>> shape = simulate(SpikedModel(alpha=0.5), n=3, d=1e12, replicates=1, seed=0)
     >>> (shape.distances**2).round(3).tolist()

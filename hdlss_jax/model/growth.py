@@ -110,7 +110,7 @@ def _unit_growth(tail: Tail, m: int) -> Growth:
 
 
 def tail_growth(model: SpikedModel) -> Growth:
-    """How the model's tail grows with d.
+    """How the model's tail grows with d. It never refuses; `Growth.boundary` does, where no limit follows.
 
     >>> from hdlss_jax.model.tails import PowerLaw
     >>> growth = tail_growth(SpikedModel(tail=PowerLaw(0.25, normalize=False)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -18,16 +18,16 @@ _FORMS = ("tail", "scores", "spike_scores")
 _LOG10_RANGE = 120  # so that ratios of eigenvalues stay within float64
 
 
-def is_traced(*values: Any) -> bool:
+def is_traced(*values: object) -> bool:
     """Whether any leaf is a JAX tracer, whose value cannot be checked."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
-def _number(name: str, value: Any, low: float) -> Any:
+def _number(name: str, value: object, low: float) -> float | jax.core.Tracer:
     return value if isinstance(value, jax.core.Tracer) and value.shape == () else real(name, value, low)
 
 
-def _per_spike(name: str, value: Any, low: float) -> Any:
+def _per_spike(name: str, value: Any, low: float) -> object:
     if not (isinstance(value, Sequence) and not isinstance(value, str)) and getattr(value, "ndim", 0) != 1:
         return _number(name, value, low)
     if not 1 <= len(value) <= MAX_N:
@@ -39,7 +39,7 @@ def _per_spike(name: str, value: Any, low: float) -> Any:
 class SpikedModel:
     """Population eigenvalues λ_j = σ_j²·d^α_j for j ≤ m, followed by a tail of mean τ².
 
-    The model is a pytree whose leaves are σ², α and τ², so these may be traced.
+    σ², α and τ² may be values that JAX is tracing, so a model can pass through `jit`, `vmap` and `grad`.
 
     Args:
         sigma2: σ², a number or one for each spike.
@@ -53,9 +53,9 @@ class SpikedModel:
     [400.0, 100.0, 1.0]
     """
 
-    sigma2: Any = 1.0
+    sigma2: float | Sequence[float] = 1.0
     alpha: Any = 1.0
-    tau2: Any = 1.0
+    tau2: float = 1.0
     tail: Tail = dataclasses.field(default_factory=Flat)
     scores: ScoreLaw = dataclasses.field(default_factory=Gaussian)
     spike_scores: ScoreLaw | None = None
@@ -76,7 +76,8 @@ class SpikedModel:
             if not isinstance(law, ScoreLaw):
                 raise InputError(f"{name} must be a law such as hd.scores.Gaussian(), not {brief(law)}")
         if math.isinf(self.scores.kurtosis) and not isinstance(self.scores, MultivariateT):
-            raise InputError(f"scores={self.scores} has no fourth moment, which the tail needs; df must be above 4")
+            advice = "; df must be above 4" if hasattr(self.scores, "df") else ""
+            raise InputError(f"scores={self.scores} has no fourth moment, which the tail needs{advice}")
 
     @property
     def m(self) -> int:
@@ -84,14 +85,14 @@ class SpikedModel:
         return max(len(value) if isinstance(value, tuple) else 1 for value in (self.sigma2, self.alpha))
 
     @property
-    def variances(self) -> tuple[Any, ...]:
+    def variances(self) -> tuple[float, ...]:
         """σ_j² for each spike."""
-        return self.sigma2 if isinstance(self.sigma2, tuple) else (self.sigma2,) * self.m
+        return tuple(self.sigma2) if isinstance(self.sigma2, Sequence) else (self.sigma2,) * self.m
 
     @property
-    def exponents(self) -> tuple[Any, ...]:
+    def exponents(self) -> tuple[float, ...]:
         """α_j for each spike."""
-        return self.alpha if isinstance(self.alpha, tuple) else (self.alpha,) * self.m
+        return tuple(self.alpha) if isinstance(self.alpha, Sequence) else (self.alpha,) * self.m
 
     @property
     def spike_law(self) -> ScoreLaw:
@@ -99,11 +100,11 @@ class SpikedModel:
         return self.scores if self.spike_scores is None else self.spike_scores
 
     @property
-    def tail_factor(self) -> Any:
+    def tail_factor(self) -> float:
         """What `spectrum` is multiplied by to give the tail's eigenvalues; τ² unless the tail is explicit."""
         return self.tail.factor(self.tau2)
 
-    def check_n(self, n: Any, center: Any = False) -> int:
+    def check_n(self, n: float, center: bool = False) -> int:
         """n as an int, if the model can have that many observations."""
         n = integer("n", n, 1, MAX_N)
         if n < self.m:
@@ -112,7 +113,7 @@ class SpikedModel:
             raise InputError(f"center=True needs n above the number of spikes, but both are {n}")
         return n
 
-    def check_d(self, d: Any) -> int:
+    def check_d(self, d: float) -> int:
         """d as an int, if the model can have that dimension."""
         d = integer("d", d, 1, MAX_D)
         if d < self.m:
@@ -124,23 +125,45 @@ class SpikedModel:
                     raise InputError(f"{name} must be within 1e-{_LOG10_RANGE} to 1e{_LOG10_RANGE} at d={d:.3g}")
         return d
 
-    def spectrum(self, d: int) -> Spectrum:
+    def spectrum(self, d: float) -> Spectrum:
         """The tail in dimension d, before `tail_factor` is applied."""
         return self.tail.spectrum(self.m, self.check_d(d))
 
-    def tail_sum(self, d: int, power: int = 1) -> float:
-        """Σ_{i>m} λ_i^power."""
+    def tail_sum(self, d: float, power: int = 1) -> float:
+        """A sum over the tail, in time free of d.
+
+        Args:
+            d: the dimension.
+            power: to which each eigenvalue is raised.
+
+        Returns:
+            Σ_{i>m} λ_i^power.
+
+        >>> SpikedModel(tau2=3).tail_sum(d=11, power=2)
+        90.0
+        """
         return self.tail_factor**power * self.spectrum(d).total(power)
 
-    def eigenvalues(self, d: int, count: int | None = None) -> np.ndarray:
-        """λ_1, …, λ_count in dimension d; by default the m spikes."""
+    def eigenvalues(self, d: float, count: int | None = None) -> np.ndarray:
+        """The population's first eigenvalues.
+
+        Args:
+            d: the dimension.
+            count: how many; by default the m spikes.
+
+        Returns:
+            λ_1, …, λ_count, in the model's order, which at a small d need not be that of size.
+
+        >>> SpikedModel(alpha=(2, 1)).eigenvalues(d=10).tolist()
+        [100.0, 10.0]
+        """
         d = self.check_d(d)
         count = self.m if count is None else integer("count", count, 1, d)
         spikes = np.array(self.variances) * float(d) ** np.array(self.exponents)
         return np.append(spikes, self.tail_factor * self.spectrum(d).values(np.arange(self.m, count)))[:count]
 
 
-def check_model(model: Any) -> SpikedModel:
+def check_model(model: object) -> SpikedModel:
     """`model`, if it is a valid one. One that JAX rebuilt from its leaves has not been checked."""
     if not isinstance(model, SpikedModel):
         raise InputError(f"model must be a SpikedModel, not {brief(model)}")
@@ -150,12 +173,12 @@ def check_model(model: Any) -> SpikedModel:
     return model
 
 
-def _flatten(model: SpikedModel) -> tuple[list[Any], tuple[Any, ...]]:
-    leaves = [(jax.tree_util.GetAttrKey(name), getattr(model, name)) for name in _NUMBERS]
+def _flatten(model: SpikedModel) -> tuple[list[tuple[object, object]], tuple[object, ...]]:
+    leaves: list[tuple[object, object]] = [(jax.tree_util.GetAttrKey(name), getattr(model, name)) for name in _NUMBERS]
     return leaves, tuple(getattr(model, name) for name in _FORMS)
 
 
-def _unflatten(forms: tuple[Any, ...], numbers: Any) -> SpikedModel:
+def _unflatten(forms: tuple[object, ...], numbers: Iterable[object]) -> SpikedModel:
     # JAX rebuilds pytrees around gradients, batches and placeholders, so the checks must not run.
     model = object.__new__(SpikedModel)
     vars(model).update(zip(_NUMBERS + _FORMS, (*numbers, *forms), strict=True))
