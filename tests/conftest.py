@@ -25,3 +25,20 @@ def x64(request):
 @pytest.fixture(params=[False, True], ids=["numpy", "compiled"])
 def compile(request):
     return request.param
+
+
+@pytest.fixture(params=["qr", "bisection", "svd"])
+def numpy_solver(request, monkeypatch):
+    """Each solver in turn, as NumPy's choice wherever it can serve."""
+    from hdlss_jax.linalg import policy
+
+    monkeypatch.setattr(policy, "numpy_seconds", lambda problem, solver, count: 1e-3 * (solver.name != request.param))
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_calls():
+    """Whether a call is compiled depends on the calls before it. No test may depend on the tests before it."""
+    from hdlss_jax.engine import costs
+
+    costs._spent_in_numpy.clear()

@@ -44,22 +44,22 @@ def brute_force(x, m, k=None, q=None, center=False):
     }
 
 
-def high_precision(w, tail, n=None):
-    """Eigenvalues, inner products and angles of WW′ + T in 120 digits. T may be an mpmath matrix."""
-    with mpmath.workdps(120):
+def high_precision(w, tail, components=None, digits=120):
+    """Eigenvalues, inner products and angles of WW′ + T in many digits. T may be an mpmath matrix."""
+    with mpmath.workdps(digits):
         w, tail = mpmath.matrix(w.tolist()), mpmath.matrix(tail)
-        m, n = w.cols, n or w.rows
+        m, n = w.cols, w.rows
         values, vectors = mpmath.eigsy(w * w.T + tail)
-        order = sorted(range(w.rows), key=lambda i: -values[i])
+        order = sorted(range(w.rows), key=lambda i: -values[i])[:components]
         products = [[(w[:, j].T * vectors[:, i])[0] / mpmath.sqrt(values[i]) for j in range(m)] for i in order]
         products = [[x * mpmath.sign(row[i if i < m else 0]) for x in row] for i, row in enumerate(products)]
         cosines = sorted(mpmath.svd_r(mpmath.matrix(products[:m]), compute_uv=False))
         fields = {
             "eigenvalues": [values[i] / n for i in order],
             "inner_products": products,
-            "angles": [mpmath.acos(products[i][i]) for i in range(m)],
-            "subspace_angles": [mpmath.acos(mpmath.norm(row)) for row in products],
-            "canonical_angles": [mpmath.acos(c) for c in cosines],
+            "angles": [mpmath.acos(min(products[i][i], 1)) for i in range(m)],
+            "subspace_angles": [mpmath.acos(min(mpmath.norm(row), 1)) for row in products],
+            "canonical_angles": [mpmath.acos(min(c, 1)) for c in cosines],
         }
         return {name: np.array(value, float) for name, value in fields.items()}
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import textwrap
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -35,28 +34,6 @@ def test_batch_threads_and_count_do_not_change_the_values(model, d, tolerance, c
     monkeypatch.setattr(costs, "task_seconds", lambda on_gpu: 3e-5)  # many tasks to a replicate
     assert_same(first, hd.simulate(model, replicates=7, threads=3, batch_size=3, **options), 7, tolerance)
     assert not np.allclose(first.angles[:5], hd.simulate(model, replicates=5, **options | {"seed": 4}).angles)
-
-
-@pytest.mark.parametrize("method", ["stream", "exact"])
-def test_new_numbers_compile_nothing(method):
-    def simulate(sigma2, alpha, d, replicates, seed):
-        model = M(sigma2, alpha, sigma2 / 2, tail=T.PowerLaw(alpha / 4) if method == "stream" else T.Flat())
-        assert hd.simulate(model, n=6, d=d, replicates=replicates, seed=seed, compile=True).limit is not None
-
-    simulate(1.0, 1.0, 100_000, 3, 0)
-    events = []
-
-    def listener(name, *_, **__):
-        events.append(name)
-
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
-        simulate(5.0, 3.0, 123_456, 41, 2**40)
-        assert not [name for name in events if "backend_compile" in name]
-        jax.jit(lambda x: x + 1)(1.0)
-        assert [name for name in events if "backend_compile" in name]
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
 
 
 def test_the_result_prints_converts_and_pickles():

@@ -3,17 +3,17 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from oracles import FIELDS, assert_accurate, brute_force, high_precision
+from oracles import FIELDS, assert_accurate, brute_force, high_precision, pick
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.backend.namespace import in_jax, in_numpy
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.gram import wishart
+from hdlss_jax.linalg import policy
 from hdlss_jax.random import bits
 from hdlss_jax.random.chi_square import chi_square
 
@@ -132,18 +132,17 @@ def test_binned_trace_has_the_right_mean_and_variance_at_huge_d():
 @pytest.mark.parametrize(
     ("n", "m", "k"), [(10, 1, 10), (40, 1, 40), (10, 3, 10), (40, 3, 40), (40, 3, 5)], ids=lambda x: str(x)
 )
-def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k):
+def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k, monkeypatch):
     from hdlss_jax.random.rows import pick_rows
 
     def draws(keys, df):
         return pick_rows(S.Gaussian(), keys, n, np.arange(m))[..., 0], wishart.band_factor(keys, n, m, df, n)[..., 0]
 
-    draws = jax.jit(draws)
     for alpha, d in [((3, 2, 1), 10**15), ((3, 3, 3), 10**8), ((1, 1, 1), 10**12)][: 3 if n == 10 else 2]:
         model = M(1.0, alpha[:m])
-        result = hd.simulate(model, n=n, d=d, replicates=1, seed=5, components=k)
-        with in_jax():
-            z, factor = (np.asarray(x, float) for x in draws(jax.random.key_data(hd.key(5))[None], jnp.float64(d - m)))
+        keys = np.asarray(jax.random.key_data(hd.key(5)))[None]
+        with in_numpy():
+            z, factor = (np.asarray(x, float) for x in draws(keys, np.float64(d - m)))
         corner = np.linalg.qr(z.T, mode="r") * np.sqrt(model.eigenvalues(d))
         # LAPACK's Householder signs are the engine's too.
         w = np.zeros((n, m))
@@ -151,12 +150,16 @@ def test_accuracy_up_to_d_1e15_on_the_same_draws(n, m, k):
         with mpmath.workdps(120):
             rows = mpmath.matrix(sum(np.diag(factor[: n - i, i], i) for i in range(m + 1)).tolist())
             reference = high_precision(w, rows.T * rows)
-        found = {name: getattr(result, name)[0] for name in reference}
-        assert_accurate(found, {name: value[:k] for name, value in reference.items()}, m)
+        for way in ("compiled", "qr", "bisection", "svd"):
+            monkeypatch.setattr(policy, "numpy_seconds", lambda _, solver, count, way=way: solver.name != way)
+            result = hd.simulate(model, n=n, d=d, replicates=1, seed=5, components=k, compile=way == "compiled")
+            assert result.solver in ("qr", "bisection") if way == "compiled" else result.solver == way
+            assert not result.fallbacks
+            assert_accurate(pick(result, 0), {name: value[:k] for name, value in reference.items()}, m)
 
 
 @pytest.mark.parametrize("model", [M(0.5), M((0.5, 0.2))], ids=["one", "two"])
-def test_the_limit_has_the_same_spike_scores_to_the_last_bit(model):
-    result = hd.simulate(model, n=6, d=1e18, replicates=500, seed=0, components=6 if model.m == 1 else 4)
+def test_the_limit_has_the_same_spike_scores_to_the_last_bit(model, compile):
+    result = hd.simulate(model, n=6, d=1e18, replicates=500, seed=0, compile=compile)
     np.testing.assert_allclose(result.eigenvalues[:, 0], result.limit.eigenvalues[:, 0], rtol=1e-8)
     np.testing.assert_allclose(result.sine_distance, result.limit.sine_distance, rtol=1e-8)

@@ -1,4 +1,4 @@
-"""Seeded random models. Shapes repeat, so that few kernels are compiled."""
+"""Seeded random models. Each solver meets them in NumPy, whose source is that of the compiled code."""
 
 import dataclasses
 
@@ -23,12 +23,12 @@ def random_model(rng, m, streamed):
 
 
 @pytest.mark.parametrize(("m", "method"), [(1, "exact"), (2, "exact"), (2, "stream")])
-def test_order_ranges_trace_and_scale(m, method):
+def test_order_ranges_trace_and_scale(m, method, numpy_solver):
     rng, n = np.random.default_rng(m), 6
     for trial in range(25):
         d = 1100 if method == "stream" else int(10 ** rng.uniform(3.5, 18))
         model = random_model(rng, m, method == "stream")
-        options = {"n": n, "d": d, "seed": trial, "method": method, "replicates": 40, "components": n, "batch_size": 40}
+        options = {"n": n, "d": d, "seed": trial, "method": method, "replicates": 40, "components": n}
         found = hd.simulate(model, **options, keep=["dual"])
         for part in (found, found.limit):
             assert all(np.isfinite(getattr(part, name)).all() for name in FIELDS), model

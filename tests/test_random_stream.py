@@ -1,3 +1,5 @@
+import runpy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,9 @@ import pytest
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax import _checks
+from hdlss_jax.backend.namespace import in_jax, in_numpy
+from hdlss_jax.engine import costs
 from hdlss_jax.random import bits, rows, variates
 
 S = hd.scores
@@ -129,3 +133,39 @@ def test_blocks_and_observations_share_one_scale():
 def test_a_larger_matrix_contains_the_smaller():
     large = scores(S.Gaussian(), replicate=range(2, 5))
     np.testing.assert_allclose(scores(S.Gaussian(), n=3, d=8, replicate=3), large[1, :3, :8], rtol=1e-6)
+
+
+@pytest.mark.parametrize("law", [*LAWS, S.Rademacher(), S.MultivariateT(5)], ids=lambda law: type(law).__name__)
+def test_numpy_and_compiled_code_draw_the_same_bits(law, monkeypatch):
+    by_numpy = scores(law, d=3000)
+    monkeypatch.setattr(costs, "DRAW_COMPILE_SECONDS", 0)
+    np.testing.assert_array_equal(scores(law, d=3000), by_numpy)
+
+
+def test_exp_and_expm1_are_right_to_rounding():
+    x = np.linspace(-80, 80, 100_001, dtype=np.float32)
+    small = np.geomspace(1e-12, 30, 10_001).astype(np.float32)
+    with in_numpy():
+        np.testing.assert_allclose(variates.exp(x), np.exp(x.astype(float)), rtol=2e-7)
+        np.testing.assert_allclose(variates.expm1(small), np.expm1(small.astype(float)), rtol=2e-7)
+
+
+def test_a_larger_n_than_the_counter_holds_cannot_be_allowed(monkeypatch):
+    last = hd.draw(hd.SpikedModel(), n=_checks.MAX_N, d=3, seed=0, standardized=True)
+    assert len(np.unique(last)) > last.size - 5
+    monkeypatch.setattr(_checks, "MAX_N", 2049)
+    with pytest.raises(ImportError, match="2048 observations"):
+        runpy.run_path(bits.__file__)
+
+
+def test_a_custom_law_knows_its_infinite_moments_and_its_atoms():
+    def pareto(index):
+        return S.Custom(
+            lambda u: jnp.sign(u - 0.5) * (2 * jnp.minimum(u, 1 - u)) ** (-1 / index) * (1 - 2 / index) ** 0.5
+        )
+
+    assert [(pareto(index).tail_index, pareto(index).kurtosis) for index in (3, 4)] == [(3, np.inf), (4, np.inf)]
+    assert (pareto(8).tail_index, pareto(8).kurtosis) == (8, pytest.approx(2 * 0.75**2, rel=1e-3))
+    exponential, coin = S.Custom(lambda u: -jnp.log(u) - 1), S.Custom(lambda u: ((u < 0.1) - 0.1) / 0.3)
+    assert (exponential.tail_index, exponential.largest_atom) == (np.inf, 0)
+    assert (coin.tail_index, coin.largest_atom) == (np.inf, pytest.approx(0.9, abs=1e-4))

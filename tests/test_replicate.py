@@ -130,3 +130,11 @@ def test_a_barrier_holds_under_a_callers_jit_and_can_be_exported():
     assert (loops(lambda x: x), loops(computed_once)) == (1, 2)
     exported = jax.export.export(jax.jit(jax.grad(lambda x: computed_once(x * x))))(3.0)
     assert exported.call(3.0) == 6
+
+
+def test_a_traced_spike_that_overflows_gives_nan_and_one_that_does_not_is_right():
+    run = jax.jit(lambda theta: angle(hd.key(9), theta))
+    assert np.isnan(run(np.float32([1, 1, 200])))
+    huge, large = (float(run(np.float32([1, 1, alpha]))) for alpha in (100, 10))
+    assert huge == pytest.approx(large * 600.0**-45, rel=1e-6, abs=0)
+    assert np.isnan(hd.kernels.decompose(np.full((5, 2), np.inf, np.float32), np.eye(5), center=True).eigenvalues).all()

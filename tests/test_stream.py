@@ -16,16 +16,25 @@ KEEP = ("dual", "tail_gram", "spike_scores", "scores")
 
 
 def stream(model, **options):
-    return hd.simulate(model, **{"replicates": 3, "seed": 7, "method": "stream", "batch_size": 1} | options)
+    return hd.simulate(model, **{"replicates": 3, "seed": 7, "method": "stream", "compile": False} | options)
 
 
 @pytest.mark.parametrize("law", LAWS, ids=lambda law: type(law).__name__)
-def test_every_tail_and_law(law):
+def test_every_tail_and_law_in_numpy(law, numpy_solver):
     for center in (False, True):
         for tail in TAILS:
-            assert_matches_brute_force(
-                stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center), 2
-            )
+            result = stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center)
+            assert (result.solver, result.fallbacks, result.compiled) == (numpy_solver, 0, False)
+            assert_matches_brute_force(result, 2)
+
+
+@pytest.mark.parametrize("law", LAWS, ids=lambda law: type(law).__name__)
+def test_every_law_compiled(law):
+    center = LAWS.index(law) % 2 == 1
+    for tail in TAILS if law == S.Gaussian() else TAILS[1:2]:  # a tail changes only the rows' weights
+        result = stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center, compile=True)
+        assert (result.solver, result.fallbacks, result.compiled) == ("qr", 0, True)
+        assert_matches_brute_force(result, 2)
 
 
 @pytest.mark.parametrize(
@@ -37,8 +46,10 @@ def test_every_tail_and_law(law):
         (M(scores=S.BlockT(5, 1000), spike_scores=S.Laplace()), 9, 70_001),
     ],
 )
-def test_long_streams_in_float32(model, n, d):
-    assert_matches_brute_force(stream(model, n=n, d=d, replicates=2, batch_size=None), 1, atol=2e-7)
+def test_long_streams(model, n, d, compile):
+    assert_matches_brute_force(
+        stream(model, n=n, d=d, replicates=2, compile=compile), 1, atol=2e-7 if compile else 1e-8
+    )
 
 
 def huge_values(d):
@@ -47,33 +58,40 @@ def huge_values(d):
     return T.Explicit(values)
 
 
-@pytest.mark.parametrize(
-    ("model", "n", "d", "options"),
-    [
-        (M(), 1, 50, {}),
-        (M((3, 2)), 2, 50, {}),
-        (M((3, 2)), 6, 2, {}),
-        (M((3, 2)), 6, 3, {}),
-        (M((3, 2)), 40, 40, {"batch_size": None}),
-        (M((1, 1)), 6, 1100, {}),
-        (M((3, 2), tau2=0), 6, 1100, {"components": 6}),
-        (M((3, 0)), 6, 1100, {}),
-        (M((3, 2), alpha=-1), 6, 1100, {}),
-        (M((3, 2), tail=T.PowerLaw(6, normalize=False), alpha=0), 6, 1100, {}),
-        (M((3, 2), tail=huge_values(100_000)), 6, 100_000, {}),
-        (M((3, 2), scores=S.MultivariateT(5)), 6, 30, {"directions": 9, "components": 4, "center": True, "keep": KEEP}),
-        (M((3, 2)), 14, 100, {"directions": 3, "keep": KEEP, "batch_size": None}),
-        (M(tuple(range(8, 0, -1))), 14, 100, {"components": 2}),
-    ],
-)
-def test_edge_shapes(model, n, d, options):
-    assert_matches_brute_force(stream(model, n=n, d=d, **options), 1, atol=2e-7 if d > 2**16 else 1e-8)
+EDGES = [
+    (M(), 1, 50, {}),
+    (M((3, 2)), 2, 50, {}),
+    (M((3, 2)), 6, 2, {}),
+    (M((3, 2)), 6, 3, {}),
+    (M((3, 2)), 40, 40, {}),
+    (M((1, 1)), 6, 1100, {}),
+    (M((3, 2), tau2=0), 6, 1100, {"components": 6}),
+    (M((3, 0)), 6, 1100, {}),
+    (M((3, 2), alpha=-1), 6, 1100, {}),
+    (M((3, 2), tail=T.PowerLaw(6, normalize=False), alpha=0), 6, 1100, {}),
+    (M((3, 2), tail=huge_values(100_000)), 6, 100_000, {}),
+    (M((3, 2), scores=S.MultivariateT(5)), 6, 30, {"directions": 9, "components": 4, "center": True, "keep": KEEP}),
+    (M((3, 2)), 14, 100, {"directions": 3, "keep": KEEP}),
+    (M(tuple(range(8, 0, -1))), 14, 100, {"components": 2}),
+]
 
 
-def test_ties_and_singular_spikes_from_signs():
+@pytest.mark.parametrize(("model", "n", "d", "options"), EDGES)
+def test_edge_shapes_in_numpy(model, n, d, options, numpy_solver):
+    assert_matches_brute_force(stream(model, n=n, d=d, **options), 1)
+
+
+@pytest.mark.parametrize(("model", "n", "d", "options"), EDGES)
+def test_edge_shapes_compiled(model, n, d, options):
+    result = stream(model, n=n, d=d, compile=True, **options)
+    assert_matches_brute_force(result, 1, atol=2e-7 if d > 2**16 else 1e-8)
+
+
+def test_ties_and_singular_spikes_from_signs(compile):
     for d, tau2 in [(4, 1), (4, 0)]:
         model = M((1, 1), tau2=tau2, scores=S.Rademacher())
-        result = stream(model, n=3, d=d, replicates=200, components=3, batch_size=None)
+        result = stream(model, n=3, d=d, replicates=200, components=3, compile=compile)
+        assert result.fallbacks or result.solver == "svd"
         data = hd.draw(model, n=3, d=d, seed=7, replicate=range(200))
         expected = [brute_force(x, 2) for x in data]
         values = np.array([fields["eigenvalues"] for fields in expected])
@@ -92,23 +110,24 @@ def test_ties_and_singular_spikes_from_signs():
 @pytest.mark.parametrize("alpha", [(3,), (3, 2, 1)])
 def test_large_exponents_against_high_precision(alpha, n, d):
     model, m = M(1.0, alpha, tail=T.PowerLaw(0.25)), len(alpha)
-    result = hd.simulate(model, n=n, d=d, replicates=1, seed=3)
     x = hd.draw(model, n=n, d=d, seed=3)
-    assert_accurate(pick(result, 0), high_precision(x[:, :m], (x[:, m:] @ x[:, m:].T).tolist()), m)
+    expected = high_precision(x[:, :m], (x[:, m:] @ x[:, m:].T).tolist())
+    for compile in (False, True):
+        assert_accurate(pick(hd.simulate(model, n=n, d=d, replicates=1, seed=3, compile=compile), 0), expected, m)
 
 
 def test_float32_products_leave_no_bias_on_the_diagonal():
     model = M(tail=T.PowerLaw(0.25))
-    result = stream(model, n=10, d=200_000, replicates=4, keep=["tail_gram"])
+    result = stream(model, n=10, d=200_000, replicates=4, keep=["tail_gram"], compile=True)
     tail = hd.draw(model, n=10, d=200_000, seed=7, replicate=range(4))[:, :, 1:]
     assert abs(np.einsum("rii->", result.tail_gram) * 200_000 / np.sum(tail**2) - 1) < 4e-8
 
 
 @pytest.mark.parametrize("law", [S.Gaussian(), S.MultivariateT(5)], ids=str)
-def test_the_limit_is_the_svd_with_lemma_one_for_the_tail(law):
+def test_the_limit_is_the_svd_with_lemma_one_for_the_tail(law, compile):
     center = law != S.Gaussian()
     model = M((3, 2), tail=T.PowerLaw(0.5), scores=law)
-    result = stream(model, n=6, d=1100, center=center)
+    result = stream(model, n=6, d=1100, center=center, compile=compile)
     x = hd.draw(model, n=6, d=1100, seed=7, replicate=1)
     r = x[:, 0] / hd.draw(M((3, 2)), n=6, d=1100, seed=7, replicate=1)[:, 0]
     expected = brute_force(np.hstack([x[:, :2], np.diag(r * 1098**0.5)]), 2, center=center)
@@ -117,7 +136,7 @@ def test_the_limit_is_the_svd_with_lemma_one_for_the_tail(law):
 
 
 def test_kept_fields_make_up_the_dual():
-    result = stream(M((3, 2)), n=14, d=100, directions=3, keep=KEEP, batch_size=None)
+    result = stream(M((3, 2)), n=14, d=100, directions=3, keep=KEEP)
     w = result.spike_scores * np.sqrt([3, 2])
     np.testing.assert_allclose(result.dual, w @ w.mT + result.tail_gram, rtol=1e-12)
     z = hd.draw(result.model, n=14, d=100, seed=7, replicate=range(3), standardized=True)

@@ -93,3 +93,14 @@ def tridiagonalize(matrices: Array, columns: Array) -> tuple[Array, Array, Array
         return diagonal, off, columns
 
     return one_at_a_time(in_jaxlib, matrices, columns)
+
+
+def tridiagonal_eigenvalues(band: np.ndarray) -> np.ndarray:
+    """For NumPy: descending eigenvalues (n, R) of tridiagonal bands (n, 2, R), each to the largest's rounding."""
+    from scipy.linalg import lapack
+
+    def one(rows: np.ndarray) -> np.ndarray:
+        values, failed = lapack.dsterf(rows[0], rows[1, :-1])
+        return values[::-1] * (np.nan if failed else 1)
+
+    return _guarded(one, band.T, batched=False).T  # type: ignore[arg-type, return-value]

@@ -16,7 +16,7 @@ from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT
 
 STREAM_COMPILE_SECONDS, DRAW_COMPILE_SECONDS = 0.4, 0.25
 NUMPY_SLOWDOWN = 10  # how many times as long NumPy takes to stream
-_NUMPY_SCORE, _NUMPY_SEED, _NUMPY_CHI_SQUARE = 1e-8, 2.5e-8, 1.5e-7  # seconds for one; a seed serves a whole lane
+_NUMPY_SCORE, _NUMPY_SEED, _NUMPY_CHI_SQUARE = 1e-8, 2.5e-8, 8e-8  # seconds for one; a seed serves a whole lane
 _NUMPY_STEP = 1.5e-4  # the calls that make one chunk, however small
 
 _spent_in_numpy: collections.Counter[Hashable] = collections.Counter()

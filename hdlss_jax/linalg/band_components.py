@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
+from hdlss_jax.backend import lapack
 from hdlss_jax.backend.arrays import (
+    EPS,
     KEEPS_TEN_DIGITS,
     inner_products,
     norm,
@@ -19,7 +21,7 @@ from hdlss_jax.backend.arrays import (
     zero_padded,
 )
 from hdlss_jax.backend.barrier import computed_once
-from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.linalg.band_form import BandForm, band_form
 from hdlss_jax.linalg.bands import band_times
 from hdlss_jax.linalg.bisection import leading_eigenpairs
@@ -31,6 +33,7 @@ from hdlss_jax.linalg.reflections import triangle
 from hdlss_jax.linalg.svd import singular_values
 
 _SPIKE_SLACK, _NOISE_SLACK = 1e-9, 1e-14  # the relative errors that the bounds on each part of the dual may have
+_FEW_EIGENVALUES = 32  # NumPy isolates so few sooner than it imports SciPy and finds them all
 _FEW_ROWS = 4  # so few are quicker to make triangular before their singular values are found
 # The noise is trusted if what rounds into it is at most this many times its spread, or this many times its size.
 _OF_SPREAD, _OF_SIZE = 1e7, 1e3
@@ -53,6 +56,10 @@ def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> _Eigenpairs:
     phi = zero_padded(sizes**2, (0, n - len(sizes)))[: k + 1]
     low = phi * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)  # Weyl's inequalities
     high = phi * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
+    if is_numpy() and width == 1 and k > m + _FEW_EIGENVALUES:  # LAPACK's values save most of the bisections
+        rough = lapack.tridiagonal_eigenvalues(np.asarray(matrix))[: k + 1]
+        error = 4 * n * EPS * rough[0]
+        low, high = xp.fmax(low, rough - error), xp.fmin(high, rough + error)
     values, v, converged = leading_eigenpairs(matrix, low, high, k)
     products = [inner_products(v[: x.shape[1]].swapaxes(0, 1), x) for x in (form.corner, form.added)]
     leading = computed_once(v[:, :m])

@@ -14,6 +14,7 @@ QR_BATCH = 128  # with fewer replicates, the QR solver's short steps cost more t
 _WIDEST_BISECTED = 4  # bisection's cost grows as the square of a band's width
 _WIDEST_CHASED = 8  # a wider band is reduced faster as a full matrix
 _LARGEST_GPU_QR = 24  # the QR solver's n² short steps are each a launch on a GPU; this one is an estimate
+_LARGEST_NUMPY_LOCKSTEP = 32  # up to here, LAPACK would not repay a small job for importing SciPy
 _PROMPT_ORDER = 360  # past this, a whole batch of the QR solver is too long a wait for a few replicates
 _LARGEST_BATCH = 2**12  # more gains nothing, and a short job pays for a whole batch
 _LARGEST_TRIVIAL_BATCH = 2**14  # the same, where there is next to nothing to solve
@@ -93,7 +94,8 @@ def _bisection_batch(problem: Problem) -> int:
 
 def _with_reduction(problem: Problem, name: Literal["qr", "bisection"], processor: Processor, batch: int) -> Solver:
     order, banded = problem.order, problem.form == "band"
-    if banded and problem.rows <= (1 if name == "qr" else _WIDEST_BISECTED):
+    needs_tridiagonal = name == "qr" or (processor == "numpy" and 4 * problem.components > order + 4 * problem.spikes)
+    if banded and problem.rows <= (1 if needs_tridiagonal else _WIDEST_BISECTED):
         return Solver(name, "none", processor, batch, batch)
     if processor == "gpu":  # its library takes one matrix at a time
         return Solver(name, "lockstep" if order <= 2 or batch >= VECTOR else "lapack", processor, batch, batch)
@@ -108,24 +110,22 @@ def _with_reduction(problem: Problem, name: Literal["qr", "bisection"], processo
     return Solver(name, "lockstep" if lockstep else "lapack", processor, batch, group)
 
 
-_LARGEST_NUMPY_LOCKSTEP = 12
-
-
 def numpy_seconds(problem: Problem, solver: Solver, replicates: int) -> float:
-    """About how long NumPy takes: a time for each batch, which is the cost of its calls, and one for each replicate."""
+    """About how long NumPy takes. The formulas, in microseconds, are fitted to timings from n = 5 to 250."""
     n, p, k = problem.order, problem.rows, problem.components
     if solver.name == "closed form":
-        calls, work = 300.0, 0.02 * n * p + 0.3 * p**2
+        each_batch, each_replicate = 300.0, 0.02 * n * p + 0.3 * p**2
     elif solver.name == "svd":
-        calls, work = 1000.0, 10 + 0.3 * n**2 + 0.004 * n**3
+        each_batch, each_replicate = 500.0, 4 + 0.2 * n**2 + 0.0003 * n**3
     elif solver.name == "qr":
-        calls, work = 1000 + 25.0 * n**2, (0.02 + 0.005 * p) * n**2
-    else:
+        each_batch, each_replicate = 1000 + 18.0 * n**2, (0.016 + 0.005 * p) * n**2
+    else:  # the spikes stand apart from the start, and LAPACK places the others on a tridiagonal band
         width = p if solver.reduction == "none" else 1
-        calls, work = 2000 + 500.0 * n * width**1.5, 0.3 * n * (k + 1) * width**1.5
+        steps = n * (0.3 if width == 1 or k == problem.spikes else 1) * (1 + width) / 2
+        each_batch, each_replicate = 1000 + 270 * steps, 0.14 * steps * (k + 1) + 0.01 * n**2 * (k > problem.spikes)
     if solver.reduction != "none":
-        work += 0.003 * n**3 if solver.reduction == "lockstep" else 5 + 0.02 * n**2 + 0.0001 * n**3
-    return 1e-6 * (calls * math.ceil(replicates / solver.batch) + work * replicates)
+        each_replicate += 0.002 * n**3 if solver.reduction == "lockstep" else 5 + 0.02 * n**2 + 0.00003 * n**3
+    return 1e-6 * (each_batch * math.ceil(replicates / solver.batch) + each_replicate * replicates)
 
 
 def choose_solver(
