@@ -1,14 +1,13 @@
 """The values along a study's dimensions. The command line checks them before it loads JAX."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sized
 
 import numpy as np
 
 from hdlss_jax._checks import InputError, brief, integer, real
 
-MAX_CELLS = 10_000
+MAX_CELLS = 10_000  # each cell is planned and solved separately, at a cost that no batch hides
 
 
 def spaced(name: str, text: str) -> list[float]:
@@ -24,12 +23,12 @@ def spaced(name: str, text: str) -> list[float]:
     return whole(values) if name in ("n", "d") else [float(f"{value:.12g}") for value in values]
 
 
-def whole(values: np.ndarray) -> list[Any]:
+def whole(values: np.ndarray) -> list[float]:
     """The values rounded to whole numbers, without repeats."""
     return list(dict.fromkeys(round(float(f"{x:.14g}")) if math.isfinite(x) else x for x in values.tolist()))
 
 
-def count_cells(axes: Mapping[str, list[Any]]) -> int:
+def count_cells(axes: Mapping[str, Sized]) -> int:
     """The size of the grid over these dimensions, if it is within the limit."""
     cells = math.prod(map(len, axes.values()))
     if cells > MAX_CELLS:

@@ -5,10 +5,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from oracles import FIELDS
 
 import hdlss_jax as hd
 from hdlss_jax.cli.main import run
-from hdlss_jax.plots.distributions import FIELDS
 from hdlss_jax.plots.style import line_style
 
 LAW = hd.limits.angle(hd.SpikedModel(), 10)
@@ -35,8 +35,30 @@ def test_the_density_lies_on_the_histogram(field):
     assert np.abs(heights - density) @ np.diff(edges) < 0.08
 
 
+@pytest.mark.parametrize(
+    ("model", "d"),
+    [
+        (hd.SpikedModel((50, 20, 10), alpha=0), 500),  # whose angles tend to π/2 as d → ∞
+        (hd.SpikedModel(alpha=1.5, tail=hd.tails.PowerLaw(0.5, normalize=False)), 100),
+        (hd.SpikedModel((100, 1, 1), alpha=(0.5, 0.5, 0.5), scores=hd.scores.MultivariateT(8)), 1000),
+        (hd.SpikedModel((1, 1e4), alpha=(1, 0.5)), 100),  # the second spike is still the larger
+        (hd.SpikedModel((1, 1), alpha=(3, 1)), 1e9),
+    ],
+)
+def test_plots_draw_the_limit_that_the_summary_gives(model, d):
+    result = hd.simulate(model, n=10, d=d, replicates=2000, seed=0, components=model.m)
+    table, last = result.summary(), model.m - 1
+    for field, unit in ("angles", 1), ("eigenvalues", d ** max(model.exponents[last], 1)):
+        ax = hd.plots.qq(result, field, component=last)
+        assert "Limit: noise at its mean for this d" in " ".join(ax.get_legend_handles_labels()[1])
+        quantiles, median = ax.lines[-1].get_xdata(), table.loc[f"{field}[{last}]", "50%"]
+        assert unit * np.median(quantiles) == pytest.approx(median["limit"], abs=5 * median["limit_se"])
+
+
 def test_a_point_mass_is_a_line_in_view():
-    ax = hd.plots.histogram(simulate(alpha=2), "gap_distance")
+    result = simulate(alpha=2)
+    ax = hd.plots.histogram(result, "gap_distance", law=hd.limits.gap_distance(result.model, 10))
+    assert "Limit as d → ∞ (point mass)" in ax.get_legend_handles_labels()[1]
     assert ax.collections[0].get_segments()[0][:, 0].tolist() == [0, 0] and ax.get_xlim()[0] < 0
     assert hd.plots.histogram(np.ones(5), law=LAW).patches[0].get_data().values.max() > 0
 

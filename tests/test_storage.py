@@ -1,21 +1,23 @@
-"""Stored studies: resuming, extending, refusing, and several processes."""
+"""Stored studies: resuming, extending, refusing, and reading those that are larger than memory."""
 
-import os
+import io
 import shutil
-import socket
 import subprocess
 import sys
-import textwrap
+import tracemalloc
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
 
 import hdlss_jax as hd
 from hdlss_jax.engine.driver import Driver
-from hdlss_jax.studies import storage
+from hdlss_jax.studies import entries, storage, writing
+from hdlss_jax.studies.lock import sole_writer
 
+FORMAT_ONE = Path(__file__).with_name("study_format_1.nc")
 OPTIONS = {"n": 10, "d": [1e4, 1e6], "alpha": [1, 2], "seed": 5, "batch_size": 512}
 
 
@@ -46,16 +48,16 @@ def test_a_file_holds_the_study_and_more_replicates_extend_it(path, unbroken):
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, "No space left on device")])
 def test_an_interrupted_run_keeps_its_replicates_and_resumes(failure, path, unbroken, monkeypatch):
-    put, calls = storage._put, []
+    put, calls = writing._write_at, []
 
     def failing(file, offset, data):
         calls.append(offset)
         if len(calls) == 50:
-            put(file, offset, data[:5])
+            put(file, offset, bytes(data)[:5])
             raise failure
         put(file, offset, data)
 
-    monkeypatch.setattr(storage, "_put", failing)
+    monkeypatch.setattr(writing, "_write_at", failing)
     with pytest.raises((KeyboardInterrupt, OSError)):
         study(3000, out=path)
     with pytest.warns(UserWarning, match="partial"):
@@ -79,10 +81,82 @@ def test_a_study_that_cannot_grow_is_left_whole(path):
 
 
 def test_a_large_study_is_read_as_it_is_used(path, unbroken, monkeypatch):
-    monkeypatch.setattr(storage, "_IN_MEMORY", 0)
+    summary, rates = hd.summarize(unbroken), hd.rates(unbroken)
+    monkeypatch.setattr(storage, "_LOADED_BYTES", 0)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**15)
+    monkeypatch.setattr(entries, "_PASS_BYTES", 3 * 16 * 3000)  # three entries and their limits
     with study(3000, out=path) as ds:
-        assert not ds.angles.variable._in_memory
-        assert hd.summarize(ds).equals(hd.summarize(unbroken))
+        assert hd.summarize(ds).equals(summary) and hd.rates(ds).equals(rates)
+        assert not any(ds[name].variable._in_memory for name in ds.data_vars)
+        for pick in ({"d": 1}, {"replicate": 7, "alpha": 0}, {"replicate": slice(2500, 3, -7), "component": [4, 0]}):
+            xr.testing.assert_equal(ds.isel(pick), unbroken.isel(pick))
+
+
+def test_one_cell_takes_few_reads_and_a_summary_little_memory(path, monkeypatch):
+    monkeypatch.setattr(storage, "_LOADED_BYTES", 0)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(entries, "_PASS_BYTES", 2**17)
+    study(4000, out=path, d="1e2:1e9:3", alpha="0:2:16", components=1).close()
+    reads = []
+
+    class Counting(io.FileIO):
+        def readinto(self, buffer):
+            reads.append(len(buffer))
+            return super().readinto(buffer)
+
+    monkeypatch.setattr(Path, "open", lambda self, *_, **__: Counting(self))
+    monkeypatch.setattr(Path, "read_text", lambda self: "")
+    with hd.open_study(path) as ds:
+        reads.clear()
+        assert ds.angles.isel(alpha=1, d=2).values.shape == (4000, 1)
+        assert 0 < len(reads) < 100  # and not one for each replicate
+        for table in (hd.summarize, hd.rates):
+            tracemalloc.start()
+            table(ds, "angles")
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            assert peak < (ds.angles.nbytes + ds.limit_angles.nbytes) / 2
+
+
+REWRITES = {
+    "trimmed": lambda ds: ds.isel(replicate=slice(5)),
+    "sorted": lambda ds: ds.sortby("d", ascending=False),
+    "one cell": lambda ds: ds.isel(alpha=[0]),
+    "transposed": lambda ds: ds.transpose("replicate", "d", "alpha", ...),
+    "replicates reversed": lambda ds: ds.isel(replicate=slice(None, None, -1)),
+    "in degrees": lambda ds: ds.assign(angles=np.degrees(ds.angles)),
+    "a variable dropped": lambda ds: ds.drop_vars("limit_angles"),
+    "no count": lambda ds: ds.drop_vars("completed"),
+}
+
+
+@pytest.mark.parametrize("rewrite", REWRITES.values(), ids=REWRITES)
+def test_a_rewritten_file_opens_but_is_not_resumed(rewrite, path):
+    with xr.open_dataset(FORMAT_ONE) as ds:
+        rewrite(ds.isel(replicate=[0, 1, 2] * 2).assign(completed=6)).to_netcdf(path, engine="h5netcdf")
+    before = path.read_bytes()
+    for replicates in (3, 20):
+        with pytest.raises(hd.InputError, match="rewritten"):
+            study(replicates, out=path)
+    assert path.read_bytes() == before
+    assert hd.summarize(hd.open_study(path))["mean"].notna().all()
+
+
+@pytest.mark.parametrize(("name", "values"), [("d", [10**6, 10**4]), ("completed", 4)])
+def test_a_file_that_was_edited_in_place_is_not_resumed(name, values, path):
+    shutil.copy(FORMAT_ONE, path)
+    with h5py.File(path, "r+") as file:
+        file[name][...] = values
+    with pytest.raises(hd.InputError, match="rewritten"):
+        study(9, out=path)
+
+
+def test_only_a_study_with_a_file_needs_hdf5(path):
+    program = "import sys; sys.modules.update(h5py=None, h5netcdf=None, filelock=None)"
+    program += "; from hdlss_jax.cli.main import run; flags = 'study --n 5 --d 1e2,1e3 --replicates 9'.split()"
+    program += "; print(run(flags), run([*flags, '--out', sys.argv[1]]))"
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert done.stdout.endswith("\n0 2\n") and "pip install h5netcdf h5py" in done.stderr
 
 
 def test_other_studies_foreign_files_and_second_writers_are_refused(path):
@@ -102,7 +176,7 @@ def test_other_studies_foreign_files_and_second_writers_are_refused(path):
             study(20, out=path, **with_statistic(np.arange(10.0)) | change)
     link = path.with_name("link.nc")
     link.symlink_to(path)
-    with storage.filelock.FileLock(f"{path}.hdlss-lock"), pytest.raises(hd.InputError, match="another run"):
+    with sole_writer(path), pytest.raises(hd.InputError, match="another run"):
         study(20, out=link, **with_statistic(np.arange(10.0)))
     study(10, out=path, **with_statistic(np.arange(10.0)))  # a new function that computes the same is accepted
     assert path.read_bytes() == before
@@ -117,81 +191,9 @@ def test_other_studies_foreign_files_and_second_writers_are_refused(path):
 
 
 def test_format_one_opens_and_extends(path):
-    shutil.copy(Path(__file__).with_name("study_format_1.nc"), path)
+    shutil.copy(FORMAT_ONE, path)
     stored = hd.open_study(path)
     assert dict(stored.angles.sizes) == {"replicate": 3, "alpha": 2, "d": 2, "pair": 1}
     xr.testing.assert_allclose(stored, study(3), rtol=1e-4, atol=1e-7)
+    assert hd.rates(stored).query("measure == 'error' and field == 'eigenvalues[0]'").theory.tolist() == [-0.5, -1.5]
     xr.testing.assert_equal(study(9, out=path).isel(replicate=slice(3)), stored)
-
-
-WORKER = """
-    import sys, time
-    import jax
-    out, index, port, hang = sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4] == "hang"
-    jax.config.update("jax_num_cpu_devices", 2)
-    if port:
-        from jax._src.lib import _jax
-        make = _jax.make_gloo_tcp_collectives  # keep the processes' own traffic on loopback too
-        _jax.make_gloo_tcp_collectives = lambda **options: make(**options, hostname="127.0.0.1")
-        address = f"127.0.0.1:{port}"
-        jax.distributed.initialize(
-            address, 2, index, cluster_detection_method="deactivate", coordinator_bind_address=address,
-            heartbeat_timeout_seconds=30,
-        )
-    from hdlss_jax.cli.main import run
-    from hdlss_jax.engine.schedule import Schedule
-    from hdlss_jax.linalg import policy
-    policy._LARGEST_BATCH = 512
-    from hdlss_jax.studies import storage
-    storage._COMMIT_SECONDS, Schedule.few_seconds, append = 0, lambda self: 512, storage.FileStore.append
-    def telling(self, arrays):
-        append(self, arrays)
-        print("stored", flush=True)
-        hang and sys.stdin.readline()
-    storage.FileStore.append = telling
-    flags = "study --n 10 --d 1e4,1e6 --alpha 1:2:2 --seed 5 --replicates 3000 --out".split()
-    sys.exit(run([*flags, out] + ["--distributed"] * bool(port)))
-"""
-
-
-def launch(path, count, mode):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1]) if count > 1 else ""
-    command = [sys.executable, "-c", textwrap.dedent(WORKER), str(path)]
-    pipes = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.PIPE,
-        "text": True,
-        "env": os.environ | {"JAX_PLATFORMS": "cpu"},
-    }
-    return [subprocess.Popen([*command, str(i), port, mode], **pipes) for i in range(count)]
-
-
-def test_two_processes_of_two_devices_survive_the_loss_of_one(path, unbroken):
-    processes = launch(path, 2, "hang")
-    try:
-        assert "stored\n" in iter(processes[0].stdout.readline, "")
-        with pytest.raises(hd.InputError, match="another run"):
-            study(3000, out=path)
-        processes[1].kill()
-        processes[0].communicate("\n" * 9, timeout=120)
-        assert processes[0].returncode
-        with pytest.warns(UserWarning, match="partial: 1024 of"):
-            hd.open_study(path)
-
-        processes += launch(path, 1, "hang")
-        assert processes[2].stdout.readline() == "stored\n"
-        processes[2].kill()
-        processes[2].communicate()
-        with pytest.warns(UserWarning, match="partial: 1536 of"):
-            hd.open_study(path)
-
-        processes += launch(path, 2, "finish")
-        for process in processes[3:]:
-            process.communicate(timeout=120)
-            assert process.returncode == 0
-        xr.testing.assert_equal(hd.open_study(path), unbroken)
-    finally:
-        for process in processes:
-            process.kill()

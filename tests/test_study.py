@@ -1,6 +1,7 @@
 """Grids, statistics, summaries and rates."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,10 @@ from oracles import FIELDS
 from scipy import stats
 
 import hdlss_jax as hd
-from hdlss_jax.analysis.summary import kolmogorov_terms
 from hdlss_jax.cli.main import run
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import shared_runs
+from hdlss_jax.montecarlo.errors import kolmogorov_terms
 from hdlss_jax.plots.studies import convergence, phase_diagram
 
 M, S, T = hd.SpikedModel, hd.scores, hd.tails
@@ -226,3 +227,72 @@ def test_slices_keep_their_numbering(flat):
     for part in (flat.isel(component=slice(1, 2)), flat.isel(component=1)):
         pd.testing.assert_frame_equal(hd.summarize(part, "eigenvalues"), whole)
     assert hd.rates(flat[["angles", "limit_angles"]]).theory.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (M(tail=T.PowerLaw(0.5)), {"alpha": [0.5, 1, 1.5], "method": "binned"}),
+        (M(0.2), {"alpha": [0.75, 1], "center": True}),
+        (M((9, 3), 1, 2), {"alpha": [0.75, 1]}),
+    ],
+)
+def test_slopes_over_small_d_are_predicted(model, options):
+    ds = hd.study(model, n=20, d="1e2:1e6:5", components=model.m, replicates=2000, seed=0, **options)
+    rates = hd.rates(ds, ["eigenvalues", "subspace_angles"]).query("measure == 'error'")
+    assert (abs(rates.slope - rates.predicted) < 0.015 + 3 * rates.se).all()
+    far = rates[abs(rates.slope - rates.theory) > 0.03 + 3 * rates.se]
+    assert len(far) and (far.note == "d is too small for the asymptotic slope").all()
+
+
+def test_theory_allows_for_spike_scores_that_repeat():
+    def errors(model, **options):
+        ds = hd.study(model, n=6, d="1e5:1e9:3", components=2, replicates=2000, seed=0, **options)
+        return hd.rates(ds).dropna(subset="theory").set_index(["field", "measure"])
+
+    signs = S.Rademacher()
+    one = errors(M(spike_scores=signs))
+    assert one.loc["angles[0]", "error"].theory == -0.5 and ("eigenvalues[0]", "kolmogorov") not in one.index
+    # Centred signs are sometimes all 0, and two rows of signs are often tied.
+    for rates in (one, errors(M(spike_scores=signs), center=True), errors(M((1, 1), spike_scores=signs))):
+        assert not (abs(rates.slope - rates.theory) > 0.02 + 4 * rates.se).any()
+
+
+def test_the_plot_of_tied_spikes_does_not_read_as_consistency():
+    ds = hd.study(M((1, 1), 1.5), n=10, d="1e2:1e8:3", components=2, replicates=4000, seed=0)
+    ax = convergence(ds, ax=Figure().subplots())
+    assert ax.get_ylabel() == "mean distance of angles[0] from its limit"
+    angle = re.search(r"angle itself ends at ([\d.]+)°", " ".join(ax.get_legend_handles_labels()[1]))
+    assert float(angle[1]) == pytest.approx(45, abs=2)
+
+
+def test_the_first_study_fits_one_screen_and_its_slopes_meet_their_predictions(capsys):
+    flags = "study --n 20 --d 1e2:1e6:5 --alpha 0.5:1.5:3 --tail power-law:0.5 --replicates 200 --method binned"
+    assert run(flags.split()) == 0
+    text = capsys.readouterr().out
+    lines = text.splitlines()
+    assert len(lines) < 24 and max(map(len, lines)) <= 80
+    assert text.index("Mean angle") < text.index("Mean eigenvalue") < text.index("d is still too small")
+    scaled = [
+        float(x) for x in re.findall(r"([\d.]+)\(", lines[lines.index("Mean eigenvalue 1 over its true value") + 2])
+    ]
+    assert scaled == pytest.approx([1 + 1 / 20] * 5, abs=0.1)  # (χ²_n + τ²/σ²)/n
+    slopes = np.array(re.findall(r"(-[\d.]+) \(([\d.]+)\) +(-[\d.]+) +(-[\d.]+)", text), float)
+    assert slopes[:, 3].tolist() == [-0.25, -0.5, -0.5, -0.5, -0.75, -1]
+    assert np.all(np.abs(slopes[:, 0] - slopes[:, 2]) < 4 * slopes[:, 1])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--n 6 --d 100",
+        "--n 6,10 --d 1e2:1e9:8 --sigma2 4,1 --sigma2 2 --statistics remark-one",
+        "--n d^1/3 --d 216,1000 --sigma2 1,0 --tau2 0,1",
+        "--n 6 --d 1e8,1e4,1e16 --alpha 3 --scores gaussian --scores multivariate-t:3",
+    ],
+)
+def test_any_grid_is_printed(flags, capsys):
+    assert run(f"study --replicates 30 {flags}".split()) == 0
+    text = capsys.readouterr().out
+    assert "Mean angle to direction 1" in text and "nan" not in text
+    assert ("coverage" in text) == ("remark-one" in flags)

@@ -1,103 +1,95 @@
 """Rates of convergence: slopes in log d, beside those that theory gives."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import special
 
-from hdlss_jax._checks import InputError, real
-from hdlss_jax.analysis.entries import Series, series
-from hdlss_jax.analysis.summary import kolmogorov_terms
-from hdlss_jax.montecarlo import errors
+from hdlss_jax._checks import real
+from hdlss_jax.analysis.curves import Curves, Measured, curves
+from hdlss_jax.montecarlo.errors import Estimate
+
+TOO_SMALL = "d is too small for the asymptotic slope"
+_CLEAR_OF_ZERO = 3  # standard errors; nearer to 0 than this, a measure's logarithm is mostly noise
+SAME_SLOPE = 0.02  # slopes this close part by under 5% for each tenfold d
 
 
-def is_relative(one: Series) -> bool:
-    """Whether errors are divided by the target: for eigenvalues, and for a statistic whose truth is positive."""
-    positive = one.role == "statistic" and one.target is not None and bool(np.all(one.target > 0))
-    return one.name == "eigenvalues" or positive
+def _weights(points: Sequence[Measured]) -> np.ndarray:
+    """What the logarithm at each d is multiplied by, in a least-squares slope."""
+    x = np.log([float(point.d) for point in points])
+    return (x - x.mean()) / np.sum((x - x.mean()) ** 2)
 
 
-def terms(one: Series) -> dict[str, np.ndarray]:
-    """For each measure, terms (R, number of d) whose mean over replicates is that measure."""
-    x, target = one.values, one.target
-    if one.role == "interval":
-        return {"width": x[..., 1] - x[..., 0]}
-    if target is None:
-        return {"mean": x}
-    error = x - target
-    if is_relative(one):
-        error = np.divide(error, target, out=np.zeros_like(error), where=target > 0)
-    found = {"error": np.abs(error), "bias": error, "mean": x}
-    if one.role == "field":
-        found["kolmogorov"] = np.column_stack([kolmogorov_terms(*pair) for pair in zip(x.T, target.T, strict=True)])
-    return found
+def _slope(points: Sequence[Measured], values: Sequence[float]) -> float:
+    """The slope of log |values|; NaN unless they have one sign."""
+    if len(points) < 2 or not (all(value > 0 for value in values) or all(value < 0 for value in values)):
+        return math.nan
+    return float(_weights(points) @ np.log(np.abs(values)))
 
 
-def theory(ds: xr.Dataset, one: Series) -> dict[str, float]:
-    """The slopes of first-order perturbation theory at fixed n, for the measures where it gives one."""
-    if one.role != "field" or "d" in ds["n"].dims or not one.index or "spike_exponents" not in ds.coords:
-        return {}
-
-    def setting(name: str) -> Any:
-        return ds[name].isel(one.cell | {"d": 0}, missing_dims="ignore").values
-
-    exponents = np.atleast_1d(setting("spike_exponents"))
-    exponents = exponents[np.isfinite(exponents)]
-    # Σλ grows as d^tail, and T's fluctuation as d^fluctuation.
-    tail, fluctuation = float(setting("tail_exponent")), float(setting("fluctuation_exponent"))
-    if not fluctuation < tail or np.ptp(exponents) > 0 or np.any(setting("population_eigenvalues") == 0):
-        return {}
-    alpha, m, rank = exponents[0], len(exponents), int(setting("n")) - ds.attrs.get("center", 0)
-    signal, noise, mixing = alpha - tail, fluctuation - tail, min(fluctuation - alpha, 0)
-    spherical = not str(setting("scores")).startswith("MultivariateT")
-    if one.name == "eigenvalues":
-        if one.index[0] >= m:
-            pushed = spherical and one.index[0] == m < rank - 1  # the largest of several noise eigenvalues
-            return {"error": noise, "mean": tail} | ({"bias": noise} if pushed else {})
-        found = {"error": fluctuation - max(alpha, tail), "mean": max(alpha, tail)}
-        if spherical and rank > m:
-            found["bias"] = found["error"] + mixing
-        if spherical and signal == 0 and m == 1:
-            found["kolmogorov"] = 2 * noise * min(1, rank / 4)
-        return found
-    if one.name not in ("angles", "subspace_angles", "canonical_angles") or one.index[0] >= m or not spherical:
-        return {"error": noise} if signal == 0 and one.name == "angles" and one.index[0] < m else {}
-    if one.name == "angles" and m > 1:  # the spikes also turn among themselves
-        return {"error": mixing + min(signal, 0) / 2, "mean": 0.0}
-    size = -abs(signal) / 2  # of sin θ·cos θ
-    return {"error": size + max(noise, 2 * mixing), "bias": size + 2 * max(noise, mixing), "mean": -max(signal, 0) / 2}
+def _obstacle(points: Sequence[Measured]) -> str | None:
+    """Why these points give no slope, or None if they give one."""
+    if len(points) < 2:
+        return "lost in float64 rounding"
+    if any(math.isinf(point.se) for point in points):
+        return "infinite variance"
+    if not all(abs(point.value) > _CLEAR_OF_ZERO * point.se for point in points):
+        return "too near 0 at some d"
+    return "changes sign" if len({point.value > 0 for point in points}) > 1 else None
 
 
-def along_d(ds: Any, fields: Any) -> list[Series]:
-    """The study's series along d, which must have two or more values."""
-    if isinstance(ds, xr.Dataset) and ds.sizes.get("d", 1) < 2:
-        raise InputError("ds must be a study over two or more values of d")
-    return list(series(ds, fields, "d"))
+def _fit(points: Sequence[Measured]) -> Estimate:
+    """The slope. Its standard error comes from each group of replicates' effect on it, through every d at once."""
+    shared, unseen = np.zeros_like(points[0].effects), 0.0
+    for weight, point in zip(_weights(points), points, strict=True):
+        effects = point.effects / point.value
+        shared += weight * effects
+        if not effects.any():  # every replicate agrees, and the standard error is all for rare events
+            unseen += (weight * point.se / point.value) ** 2
+    return Estimate(_slope(points, [point.value for point in points]), math.sqrt(shared @ shared + unseen))
 
 
-def rates(ds: xr.Dataset, fields: Any = None, level: float = 0.95) -> pd.DataFrame:
-    """Least-squares slopes of log |measure| on log d, with intervals at `level`, beside `theory`.
+def _row(line: Curves, measure: str, z: float) -> dict[str, float | str]:
+    points = [point for point in line.points[measure] if not point.rounded]
+    obstacle = _obstacle(points)
+    slope, se = Estimate() if obstacle else _fit(points)
+    theory = line.asymptotic.get(measure, math.nan) + 0.0  # never −0
+    predicted = _slope(points, [point.predicted for point in points])
+    too_small = abs(predicted - theory) > SAME_SLOPE or abs(slope - theory) > SAME_SLOPE + _CLEAR_OF_ZERO * se
+    notes = [obstacle] if obstacle else [TOO_SMALL] if too_small else []
+    if not obstacle and len(points) < len(line.points[measure]):
+        notes.append(f"fitted from d={points[0].d:g} to {points[-1].d:g}: the rest is lost in float64 rounding")
+    if line.missing:
+        notes.append(f"up to {line.missing:,} replicates are NaN")
+    fit = {"slope": slope, "se": se, "lower": slope - z * se, "upper": slope + z * se}
+    expected = {"predicted": predicted, "theory": theory}
+    return {**line.labels, "field": line.field, "measure": measure, **fit, **expected, "note": "; ".join(notes)}
 
-    The measures are `error` and `bias`, the mean absolute and mean difference from the limit with
-    the same spike scores, relative for eigenvalues; the `mean`; and the `kolmogorov` distance. The
-    intervals come from each replicate's own effect on the slope, so they allow for the cells'
-    correlation. A slope is NaN if at some d its measure is within three standard errors of 0.
+
+def rates(ds: xr.Dataset, fields: str | Iterable[str] | None = None, level: float = 0.95) -> pd.DataFrame:
+    """Least-squares slopes of log |measure| on log d, beside those of theory.
+
+    The measures are `error` and `bias`, the mean absolute and mean difference from the limit with the
+    same spike scores, relative for eigenvalues; the `mean`; and the `kolmogorov` distance.
+
+    Args:
+        ds: a study over two or more values of d.
+        fields: names of variables to give in full; by default those of `summarize`.
+        level: of the intervals. They cover Monte Carlo error, and allow for the cells' correlation.
+
+    Returns:
+        A row for each entry and measure, at each value of the other dimensions. It has the `slope`, with
+        its `se`, `lower` and `upper`; the slope that is `predicted` over these d; the asymptotic one, as
+        `theory`; and a `note` that says why a slope is NaN, or that d is too small for the asymptotic one.
+
+    >>> import hdlss_jax as hd
+    >>> ds = hd.study(hd.SpikedModel(), n=10, d="1e4:1e8:3", seed=0)
+    >>> hd.rates(ds, "angles")[["measure", "slope", "predicted", "theory"]].head(1).round(2)
+      measure  slope  predicted  theory
+    0   error   -0.5       -0.5    -0.5
     """
-    z, found = special.ndtri(0.5 + real("level", level, 0, 1, strict=True) / 2), along_d(ds, fields)
-    x = np.log(ds["d"].values.astype(float))
-    weights = (x - x.mean()) / np.sum((x - x.mean()) ** 2)
-    rows = []
-    for one in found:
-        expected = theory(ds, one)
-        for measure, parts in terms(one).items():
-            value, error = errors.mean(parts)
-            slope = se = math.nan
-            if np.all(np.abs(value) > 3 * error) and abs(np.sign(value).sum()) == len(x):
-                slope, se = float(weights @ np.log(np.abs(value))), float(errors.mean(parts @ (weights / value))[1])
-            fit = {"slope": slope, "se": se, "lower": slope - z * se, "upper": slope + z * se}
-            fit["theory"] = expected.get(measure, math.nan) + 0.0  # never −0
-            rows.append(one.labels | {"field": one.entry, "measure": measure} | fit)
-    return pd.DataFrame(rows)
+    z = float(special.ndtri(0.5 + real("level", level, 0, 1, strict=True) / 2))
+    return pd.DataFrame([_row(line, measure, z) for line in curves(ds, fields) for measure in line.points])

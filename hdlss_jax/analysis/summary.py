@@ -1,55 +1,55 @@
-"""Tables of a study, with Monte Carlo standard errors."""
+"""The table of a study or a result, with Monte Carlo standard errors."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hdlss_jax.analysis.entries import Series, series
+from hdlss_jax.engine.result import Result
 from hdlss_jax.montecarlo import errors
+from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, estimates
+from hdlss_jax.studies.entries import entries
 
 
-def kolmogorov_terms(values: np.ndarray, limit: np.ndarray) -> np.ndarray:
-    """One term for each replicate, whose mean is the largest gap between the two samples' cdfs."""
-    both = np.concatenate([np.sort(values), np.sort(limit)])
-    order = np.argsort(both, kind="stable")  # which merges the two runs
-    points, gaps = both[order], np.cumsum(np.where(order < len(values), 1, -1))
-    gaps[:-1] *= points[:-1] < points[1:]  # tied values count together
-    worst = np.argmax(np.abs(gaps))
-    return np.sign(gaps[worst]) * ((values <= points[worst]) * 1.0 - (limit <= points[worst]))
+def _row(entry: Entry, quantiles: dict[str, float]) -> dict[str, float | str]:
+    entry = entry.without_missing()
+    row: dict[str, float | str] = {"field": entry.label}
+    for name, (value, se) in estimates(entry, quantiles).items():
+        row |= {name: value, f"{name}_se": se}
+    return row | {"missing": entry.missing}
 
 
-def _estimates(one: Series, quantiles: dict[str, float]) -> dict[str, errors.Estimate]:
-    x, target = one.values, one.target
-    if one.role == "interval":
-        found = {"width": errors.mean(x[:, 1] - x[:, 0])}
-        if target is not None:
-            found["coverage"] = errors.mean(1.0 * ((x[:, 0] <= target) & (target <= x[:, 1])))
-        return found
-    found = {"mean": errors.mean(x), "sd": errors.standard_deviation(x)}
-    found |= {label: errors.quantile(x, p) for label, p in quantiles.items()}
-    if target is not None:
-        found |= {"limit" if one.role == "field" else "truth": errors.mean(target)}
-        found |= {"bias": errors.mean(x - target), "rmse": errors.root_mean_square(x - target)}
-        if one.role == "field":
-            found["kolmogorov"] = errors.mean(kolmogorov_terms(x, target))
-    return found
+def summarize(
+    ds: xr.Dataset | Result, fields: str | Iterable[str] | None = None, quantiles: Sequence[float] = errors.QUANTILES
+) -> pd.DataFrame:
+    """Estimates for each cell and entry of a study, or for each entry of a result.
 
+    Args:
+        ds: a study, or a result of `hd.simulate`.
+        fields: names of variables to give in full. By default the table has the leading entries of the
+            main fields, and every statistic.
+        quantiles: the probabilities of the quantiles.
 
-def summarize(ds: xr.Dataset, fields: Any = None, quantiles: Sequence[float] = errors.QUANTILES) -> pd.DataFrame:
-    """One row for each cell and entry, with each estimate's standard error in a column `*_se`.
+    Returns:
+        A row for each cell and entry. It has the mean, SD and quantiles; the bias and RMSE against the
+        limit from the same spike scores, or against a statistic's truth; the Kolmogorov distance to
+        the limit; and an interval's width and coverage. Each has its standard error in a column `*_se`,
+        which is infinite where the estimate's variance is. If any statistic is sometimes NaN, the
+        column `missing` counts those replicates, and the estimates are from the others.
 
-    The estimates are the mean, SD and quantiles; the bias and RMSE against the limit from the same
-    spike scores, or against a statistic's truth; the Kolmogorov distance to the limit; and an
-    interval's width and coverage. `fields` names variables to give in full. By default the table
-    has the leading entries of the main fields, and every statistic.
+    >>> import hdlss_jax as hd
+    >>> ds = hd.study(hd.SpikedModel(), n=10, d=[1e3, 1e6], seed=0)
+    >>> hd.summarize(ds, "angles")[["d", "field", "mean"]].round(2)
+             d      field  mean
+    0     1000  angles[0]  0.33
+    1  1000000  angles[0]  0.33
     """
-    rows, levels = [], errors.named_quantiles(quantiles)
-    for one in series(ds, fields):
-        row = one.labels | {"field": one.entry}
-        for name, (value, error) in _estimates(one, levels).items():
-            row |= {name: float(value), f"{name}_se": float(error)}
-        rows.append(row)
-    return pd.DataFrame(rows)
+    levels = errors.named_quantiles(quantiles)
+    if isinstance(ds, Result):
+        table = pd.DataFrame([_row(entry, levels) for entry in ds.entries(fields)])
+    else:
+        table = pd.DataFrame([place.labels() | _row(entry, levels) for place, entry in entries(ds, fields)])
+    if "missing" in table and (missing := table.pop("missing")).any():
+        table["missing"] = missing
+    table.attrs["limit"] = LIMIT_MEANING
+    return table

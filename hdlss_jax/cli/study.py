@@ -4,13 +4,16 @@ import math
 import re
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hdlss_jax._checks import InputError, check_replicates, choice
 from hdlss_jax.cli import options as o
-from hdlss_jax.cli.output import print_columns, print_json
+from hdlss_jax.cli.output import print_json
+
+if TYPE_CHECKING:
+    from hdlss_jax.engine.evaluation import Statistic
 
 _STATISTICS = ("pca", "noise-reduction", "cross-data-matrix", "remark-one")
 _RANGE = "Repeat the flag, or give FIRST:LAST:COUNT, for a grid."
@@ -38,11 +41,11 @@ def _sample_size(texts: list[str]) -> Any:
     match = re.fullmatch(r"d\^\(?(\d*\.?\d+|\d+/[1-9]\d*)\)?", texts[0]) if len(texts) == 1 else None
     if not match:
         return _grid("n", texts)
-    power = min(float(Fraction(match[1])), 9)
+    power = min(float(Fraction(match[1])), 9)  # any more could overflow, and is far past the limit on n
     return lambda d: math.ceil(round(d**power, 9))  # rounded, so that a whole root stays whole
 
 
-def _statistics(text: str | None) -> dict[str, Any]:
+def _statistics(text: str | None) -> "dict[str, Statistic]":
     from hdlss_jax.engine import statistics
 
     given = text.replace("_", "-").split(",") if text else []
@@ -58,22 +61,10 @@ def _check_outputs(out: Path | None, plot: Path | None, **tables: Path | None) -
     given = {name: path.resolve() for name, path in ({"out": out, "plot": plot} | tables).items() if path}
     for name, path in given.items():
         o.check_output(f"--{name}", path)
-        if name in tables:
-            check_table_path(f"--{name}", tables[name])
+        if table := tables.get(name):
+            check_table_path(f"--{name}", table)
     if len(set(given.values())) < len(given):
         raise InputError(f"--{', --'.join(given)} must be different files")
-
-
-def _draw(ds: Any, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from hdlss_jax.plots.studies import convergence, has_phases, phase_diagram
-
-    panels: list[Any] = [convergence, phase_diagram][: 1 + has_phases(ds)]
-    figure = Figure(figsize=(5.6 * len(panels), 4.2), layout="constrained")
-    for i, panel in enumerate(panels, 1):
-        panel(ds, ax=figure.add_subplot(1, len(panels), i))
-    figure.savefig(path, dpi=130)
 
 
 def study(
@@ -126,7 +117,7 @@ def study(
     import numpy as np
 
     import hdlss_jax as hd
-    from hdlss_jax.analysis.tables import text_rows
+    from hdlss_jax.analysis.report import report
     from hdlss_jax.engine.hosts import join_cluster
     from hdlss_jax.model.spiked import SpikedModel
 
@@ -145,15 +136,12 @@ def study(
         if path:
             hd.export(frame, path)
     if plot:
-        _draw(ds, plot)
+        from hdlss_jax.plots.studies import overview
+
+        overview(ds).savefig(plot, dpi=130)
     if json:
         about = {name: np.asarray(value).item() for name, value in ds.attrs.items() if name != "identity"}
         slope_rows = [] if slopes is None else slopes.to_dict("records")
         print_json(about | {"summary": summary.to_dict("records"), "rates": slope_rows})
-        return
-    print(f"{ds.sizes['replicate']:,} replicates, seed {ds.seed}: method {ds.method} on {ds.device}\n{ds.model}")
-    print("Angles are in radians. Standard errors are in brackets; cells share their draws.\n")
-    print_columns(text_rows(summary.filter(regex=r"^(?!\d|sd|kolmogorov|truth)")))
-    if slopes is not None:
-        print("\nSlopes in log d of the mean absolute error against the limit or the truth:")
-        print_columns(text_rows(slopes[slopes["measure"] == "error"].drop(columns=["measure", "lower", "upper"])))
+    else:
+        print(report(ds, summary, slopes))

@@ -2,24 +2,35 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdlss_jax.engine.fields import FIELDS, Fields, entry_name, leading_entries
+from hdlss_jax._checks import choice
+from hdlss_jax.engine.fields import FIELDS, KEEP, Fields, leading_entries
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.montecarlo import errors
+from hdlss_jax.montecarlo.errors import Estimate
+from hdlss_jax.montecarlo.moments import Orders, eigenvalue_orders
+from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, entry_label, estimates
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def _columns(arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-    """Each entry of each array, by name."""
-    for name, values in arrays.items():
-        for index in np.ndindex(values.shape[1:]):
-            yield entry_name(name, index), values[(slice(None), *index)]
+_MOST_IN_REPR = 4  # entries of one field, so that a result prints in a few lines
+
+
+def chosen_variables(
+    wanted: str | Iterable[str] | None, fields: Collection[str], statistics: Collection[str], m: int
+) -> dict[str, int | None]:
+    """The variables of a summary, each with how many entries of its first axis it shows (None for all)."""
+    if wanted is None:
+        return {name: count for name, count in leading_entries(m).items() if name in fields} | dict.fromkeys(statistics)
+    names = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    return {choice("fields", name, [*fields, *statistics]): None for name in names}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -35,6 +46,11 @@ class Result(Fields[np.ndarray]):
         compiled: whether any of the draws or solving ran as compiled code, and not in NumPy.
         kernel, kernel_reason: which kernel streamed, "xla" or "fused", and why.
         versions: of this package, its random stream, JAX and NumPy.
+
+    >>> import hdlss_jax as hd
+    >>> result = hd.simulate(hd.SpikedModel(), n=10, d=1e6, replicates=100, seed=0)
+    >>> result.angles.shape, result.limit.angles.shape
+    ((100, 1), (100, 1))
     """
 
     statistics: dict[str, np.ndarray]
@@ -61,45 +77,121 @@ class Result(Fields[np.ndarray]):
 
     @property
     def replicates(self) -> int:
-        """R."""
+        """R, the number of replicates."""
         return len(self.eigenvalues)
 
     @functools.cached_property
     def limit(self) -> Fields:
-        """The fields from the same spike scores, with T replaced by Lemma 1's limit. Computed on first use."""
+        """The fields from the same spike scores, with the tail's noise T replaced by its mean at this d.
+
+        This is Theorem 2's limit at this d's ratio of signal to noise. At α = 1 that ratio stays the same,
+        so `hd.limits` gives its law; at any other α it only tends to that law. It is computed on first use.
+        """
         return self._limit()
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One row for each replicate, and a column for each entry of each field, limit and statistic."""
+        """The replicates as a table.
+
+        Returns:
+            One row for each replicate, and a column for each entry of each field, limit and statistic.
+
+        >>> import hdlss_jax as hd
+        >>> hd.simulate(hd.SpikedModel(), n=10, d=1e6, replicates=100, seed=0).to_dataframe()["angles[0]"].size
+        100
+        """
         import pandas as pd
 
         arrays = {name: getattr(self, name) for name in FIELDS} | self.statistics
         arrays |= {f"limit_{name}": getattr(self.limit, name) for name in FIELDS}
-        return pd.DataFrame(dict(_columns(arrays))).rename_axis("replicate")
+        columns = {
+            entry_label(name, index): values[(slice(None), *index)]
+            for name, values in arrays.items()
+            for index in np.ndindex(values.shape[1:])
+        }
+        return pd.DataFrame(columns).rename_axis("replicate")
 
-    def _leading(self, fields: Fields) -> dict[str, np.ndarray]:
-        counts = leading_entries(self.model.m).items()
-        return {name: getattr(fields, name)[:, :count] if count else getattr(fields, name) for name, count in counts}
+    def _field_entries(self, name: str, count: int | None, with_limit: bool = True) -> Iterator[Entry]:
+        """A field's entries; with a `count`, just that many along its first axis."""
+        values, model = getattr(self, name), self.model
+        for index in np.ndindex((values[:, :count] if count else values).shape[1:]):
+            orders = Orders() if name in FIELDS else None  # bounded, but for the eigenvalues and the kept fields
+            if name == "eigenvalues":
+                orders = eigenvalue_orders(index[0], model.m, model.spike_law, model.scores)
+            at = (slice(None), *index)
+            yield Entry(name, index, "field", values[at], getattr(self.limit, name)[at] if with_limit else None, orders)
 
-    def summary_rows(self, quantiles: Sequence[float] = errors.QUANTILES) -> list[dict[str, Any]]:
-        """The rows of `summary`, as dictionaries."""
-        measures: dict[str, Any] = {"mean": errors.mean}
-        for name, p in errors.named_quantiles(quantiles).items():
-            measures[name] = functools.partial(errors.quantile, p=p)
-        limits = dict(_columns(self._leading(self.limit)))
-        rows = []
-        for field, values in _columns(self._leading(self) | self.statistics):
-            for name, measure in measures.items():
-                limit = measure(limits[field]) if field in limits else (np.nan, np.nan)
-                numbers = zip(("value", "se", "limit", "limit_se"), map(float, (*measure(values), *limit)), strict=True)
-                rows.append({"field": field, "measure": name, **dict(numbers)})
+    def _statistic_entries(self, name: str) -> Iterator[Entry]:
+        values, truth = self.statistics[name], self.truth.get(name)
+        interval = truth is not None and truth.ndim < values.ndim
+        for index in np.ndindex(values.shape[1 : values.ndim - interval]):
+            at = (slice(None), *index)
+            role = "interval" if interval else "statistic"
+            yield Entry(name, index, role, values[at], None if truth is None else truth[at])
+
+    def entries(self, fields: str | Iterable[str] | None = None) -> Iterator[Entry]:
+        """The numbers that summaries are made of.
+
+        Args:
+            fields: names of fields and statistics; by default the leading entries, and every statistic.
+
+        Returns:
+            Each entry, with its `label`, its `values` in every replicate, and its limit or truth as `target`.
+
+        >>> import hdlss_jax as hd
+        >>> [entry.label for entry in hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0).entries()]
+        ['eigenvalues[0]', 'eigenvalues[1]', 'angles[0]']
+        """
+        kept = [name for name in FIELDS + KEEP if getattr(self, name) is not None]
+        for name, count in chosen_variables(fields, kept, self.statistics, self.model.m).items():
+            yield from self._statistic_entries(name) if name in self.statistics else self._field_entries(name, count)
+
+    def summary_rows(self, quantiles: Sequence[float] = errors.QUANTILES) -> list[dict[str, str | float]]:
+        """The rows of `summary`, without pandas.
+
+        Args:
+            quantiles: the probabilities of the quantiles.
+
+        Returns:
+            A dictionary for each row, with the keys field, measure, value, se, limit and limit_se.
+
+        >>> import hdlss_jax as hd
+        >>> row = hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0).summary_rows()[0]
+        >>> row["field"], row["measure"]
+        ('eigenvalues[0]', 'mean')
+        """
+        levels, rows = errors.named_quantiles(quantiles), []
+        for entry in (number.without_missing() for whole in self.entries() for number in whole.numbers()):
+            table = estimates(entry, levels)
+            limit = estimates(entry.limit(), levels) if entry.role == "field" else {}
+            measures = {name: table[name] for name in ("mean", *levels)}
+            measures |= {"missing": Estimate(entry.missing)} if entry.missing else {}
+            for name, estimate in measures.items():
+                numbers = zip(("value", "se", "limit", "limit_se"), estimate + limit.get(name, Estimate()), strict=True)
+                rows.append({"field": entry.label, "measure": name} | dict(numbers))
         return rows
 
     def summary(self, quantiles: Sequence[float] = errors.QUANTILES) -> "pd.DataFrame":
-        """Means and quantiles of the leading fields with Monte Carlo standard errors, beside the limit."""
+        """Means and quantiles of the leading fields and of each statistic, beside those of `limit`.
+
+        `hd.summarize(result)` has these estimates and more, with one row for each entry.
+
+        Args:
+            quantiles: the probabilities of the quantiles.
+
+        Returns:
+            A table over field and measure, with Monte Carlo standard errors. A mean's is infinite if
+            the variance is. A statistic that is sometimes NaN has a row `missing`, which counts those.
+
+        >>> import hdlss_jax as hd
+        >>> table = hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0).summary()
+        >>> table.loc["angles[0]", "mean"].round(2).to_dict()
+        {'value': 0.33, 'se': 0.0, 'limit': 0.33, 'limit_se': 0.0}
+        """
         import pandas as pd
 
-        return pd.DataFrame(self.summary_rows(quantiles)).set_index(["field", "measure"])
+        table = pd.DataFrame(self.summary_rows(quantiles)).set_index(["field", "measure"])
+        table.attrs["limit"] = LIMIT_MEANING
+        return table
 
     @property
     def headline(self) -> str:
@@ -110,8 +202,9 @@ class Result(Fields[np.ndarray]):
 
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]
-        shown = {name: values for name, values in self._leading(self).items() if name in ("eigenvalues", "angles")}
-        for field, values in _columns({name: values[:, :4] for name, values in shown.items()}):
-            value, error = errors.mean(values)
-            lines.append(f"  {field:15} mean {value:<12.6g} ± {error:.2g}")
+        for name, count in (("eigenvalues", self.model.m + 1), ("angles", self.model.m)):
+            for entry in self._field_entries(name, min(count, _MOST_IN_REPR), with_limit=False):
+                value, se = entry.mean()
+                reason = " (its variance is infinite)" * math.isinf(se)
+                lines.append(f"  {entry.label:15} mean {value:<12.6g} ± {se:.2g}{reason}")
         return "\n".join(lines)

@@ -1,56 +1,69 @@
 """A simulated field against its limit law: a histogram under the density, and a Q–Q plot."""
 
-from typing import Any, NamedTuple
+import contextlib
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from hdlss_jax import limits
 from hdlss_jax._checks import InputError, brief, choice, integer
+from hdlss_jax.engine.fields import FIELDS, Fields
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.arguments import as_numbers
-from hdlss_jax.limits.theorems import eigenvalue_power
-from hdlss_jax.plots.style import axes, line_style, plain
+from hdlss_jax.limits.laws import from_sample
+from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.plots.style import axes, line_style, plain, subscript
 
-FIELDS = (
-    "angles",
-    "eigenvalues",
-    "inner_products",
-    "subspace_angles",
-    "canonical_angles",
-    "gap_distance",
-    "sine_distance",
-)
-_MOST_MARKERS = 2000
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_MOST_MARKERS = 2000  # in a Q–Q plot; more would only overlap
+_SPIKE_RANGE = 1e8  # `hd.limits` solves W′W as it is, which keeps half the digits of a spike this far below the first
+_GIVEN = "Limit as d → ∞"
 
 
 class _Comparison(NamedTuple):
     values: np.ndarray
     law: limits.Law
     quantity: str
-    source: str
+    values_label: str
+    law_label: str
 
 
-def _limit_law(result: Result, field: str, i: int, j: int) -> limits.Law:
-    model, n, center = result.model, result.n, result.center
-    if field == "inner_products":
-        return limits.inner_product(model, n, component=i, direction=j, center=center)
-    if field.endswith("distance"):
-        return getattr(limits, field)(model, n, center=center)
-    return getattr(limits, field.removesuffix("s"))(model, n, component=i, center=center)
+def _law_of_limit(result: Result, field: str, i: int, j: int, unit: float) -> limits.Law:
+    """The law of `result.limit`, with eigenvalues in this unit.
+
+    That is Theorem 2's law for the model at α = 1 which has the same spikes and the same tail sum as
+    this one has at this d. Where `hd.limits` cannot serve that model, the result's own replicates do.
+    """
+    model = result.model
+    options: dict[str, int] = {"n": result.n, "center": result.center}
+    spikes, noise = model.eigenvalues(result.d) / unit, model.tail_sum(result.d) / unit
+    options |= {} if field.endswith("distance") else {"component": i}
+    options |= {"direction": j} if field == "inner_products" else {}
+    if spikes.max() <= _SPIKE_RANGE * spikes.min():
+        with contextlib.suppress(InputError):
+            frozen = SpikedModel(tuple(spikes), 1, noise, scores=model.scores, spike_scores=model.spike_scores)
+            return getattr(limits, field.removesuffix("s"))(frozen, **options)
+    return from_sample(_with_three_axes(result.limit, field)[:, i, j] / (unit if field == "eigenvalues" else 1))
 
 
-def _from_result(result: Result, field: str, component: Any, direction: Any, law: Any) -> _Comparison:
-    values = getattr(result, choice("field", field, FIELDS))
-    values = values.reshape(*values.shape, *(1,) * (3 - values.ndim))
+def _with_three_axes(fields: Fields, name: str) -> np.ndarray:
+    """A field with the axes (replicate, component, direction), some of which may have length 1."""
+    values = getattr(fields, name)
+    return values.reshape(*values.shape, *(1,) * (3 - values.ndim))
+
+
+def _from_result(
+    result: Result, field: str, component: int, direction: int | None, law: limits.Law | None
+) -> _Comparison:
+    values = _with_three_axes(result, choice("field", field, FIELDS))
     i = integer("component", component, 0, values.shape[1] - 1)
     own = i if field == "inner_products" else 0
     j = integer("direction", own if direction is None else direction, 0, values.shape[2] - 1)
-    values, law = values[:, i, j], law or _limit_law(result, field, i, j)
-    power = eigenvalue_power(result.model, i)
-    first, second = (str(index + 1).translate(_SUBSCRIPTS) for index in (i, j))
+    power = max(result.model.exponents[i], 1) if i < result.model.m else 1
+    unit = float(result.d) ** power
+    first, second = subscript(i), subscript(j)
     quantities = {
         "angles": f"Angle(û{first}, u{first}), radians",
         "eigenvalues": f"Eigenvalue {i + 1} / d{f'^{power:g}' * (power != 1)}",
@@ -58,21 +71,34 @@ def _from_result(result: Result, field: str, component: Any, direction: Any, law
         "subspace_angles": f"Angle between û{first} and the spike subspace, radians",
         "canonical_angles": f"Canonical angle {i + 1}, radians",
     }
-    scale = float(result.d) ** power if field == "eigenvalues" else 1
-    quantity = quantities.get(field, field.replace("_", " ").capitalize())
-    return _Comparison(values / scale, law, quantity, f"Simulated, n = {result.n}, d = {result.d:,.8g}")
+    return _Comparison(
+        values[:, i, j] / (unit if field == "eigenvalues" else 1),
+        law or _law_of_limit(result, field, i, j, unit),
+        quantities.get(field, field.replace("_", " ").capitalize()),
+        f"Simulated, n = {result.n}, d = {result.d:,.8g}",
+        _GIVEN if law else "Limit: noise at its mean for this d",
+    )
 
 
-def _comparison(data: Any, field: str, component: Any, direction: Any, law: Any, label: Any) -> _Comparison:
+def _comparison(
+    data: Result | ArrayLike,
+    field: str,
+    component: int,
+    direction: int | None,
+    law: limits.Law | None,
+    label: str | None,
+) -> _Comparison:
     if isinstance(data, Result) and isinstance(law, limits.Law | None):
-        found = _from_result(data, field, component, direction, law)
+        comparison = _from_result(data, field, component, direction, law)
     elif isinstance(law, limits.Law):
-        found = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated")
+        comparison = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated", _GIVEN)
     else:
         raise InputError(f"law must be a law from hd.limits, which an array of values needs; got {brief(law)}")
-    if not (found.values.size and np.isfinite(found.values).all()):
+    if not (comparison.values.size and np.isfinite(comparison.values).all()):
         raise InputError("data must hold at least one value, and all must be finite")
-    return found if label is None else found._replace(source=plain(label))
+    kind = f" ({comparison.law.kind})" * (comparison.law.kind in ("empirical", "point mass"))
+    values_label = comparison.values_label if label is None else plain(label)
+    return comparison._replace(values_label=values_label, law_label=comparison.law_label + kind)
 
 
 def draw_density(ax: Axes, law: limits.Law, series: int, label: str, span: tuple[float, float]) -> None:
@@ -89,12 +115,8 @@ def draw_density(ax: Axes, law: limits.Law, series: int, label: str, span: tuple
     ax.plot(x, law.pdf(x), label=label, **style)
 
 
-def _limit_label(law: limits.Law) -> str:
-    return "Limit" + (f" ({law.kind})" if law.kind in ("empirical", "point mass") else "")
-
-
 def histogram(
-    data: Any,
+    data: Result | ArrayLike,
     field: str = "angles",
     *,
     component: int = 0,
@@ -110,12 +132,22 @@ def histogram(
         data: a result of `hd.simulate`; or an array of values, with their `law`.
         field: which field of a result. Eigenvalues are divided by max(d^α, d).
         component, direction: which entry of the field, from 0. `direction` is for inner products.
-        law: from `hd.limits`; by default the field's limit.
+        law: a law from `hd.limits`, for d → ∞. By default it is the law of `result.limit`, which the
+            result's summary shows too: the tail's noise is replaced by its mean at the result's own d.
         bins: how many; by default from the number of values. They leave out 0.1% at each end.
         label: of the values, in the legend.
         ax: the axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    >>> import hdlss_jax as hd
+    >>> from matplotlib.figure import Figure
+    >>> result = hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0)
+    >>> hd.plots.histogram(result, "angles", ax=Figure().subplots()).get_xlabel()
+    'Angle(û₁, u₁), radians'
     """
-    values, law, quantity, source = _comparison(data, field, component, direction, law, label)
+    values, law, quantity, values_label, law_label = _comparison(data, field, component, direction, law, label)
     count = int(np.clip(2 * len(values) ** (1 / 3), 8, 80)) if bins is None else integer("bins", bins, 1, 10**4)
     low, high = np.quantile(values, [0.001, 0.999], method="nearest")
     if high - low < 1e-11 * abs(high) or high == low:
@@ -123,9 +155,9 @@ def histogram(
     counts, edges = np.histogram(values, count, (low, high))
     heights = counts / (len(values) * np.diff(edges))
     ax = axes(ax)
-    ax.stairs(heights, edges, fill=True, facecolor="0.82", edgecolor="0.45", linewidth=0.8, label=source)
+    ax.stairs(heights, edges, fill=True, facecolor="0.82", edgecolor="0.45", linewidth=0.8, label=values_label)
     ends = np.nan_to_num(law.interval(0.99), posinf=high)
-    draw_density(ax, law, 0, _limit_label(law), (min(low, ends[0]), max(high, ends[1])))
+    draw_density(ax, law, 0, law_label, (min(low, ends[0]), max(high, ends[1])))
     ax.use_sticky_edges = False  # or a point mass at an end of the range would hide in the frame
     ax.autoscale_view()
     # A density that is infinite at an end must not flatten the histogram.
@@ -135,7 +167,7 @@ def histogram(
 
 
 def qq(
-    data: Any,
+    data: Result | ArrayLike,
     field: str = "angles",
     *,
     component: int = 0,
@@ -144,8 +176,21 @@ def qq(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Simulated quantiles against the limit's, with a pointwise 95% band. The arguments are those of `histogram`."""
-    values, law, quantity, source = _comparison(data, field, component, direction, law, label)
+    """Simulated quantiles against the limit's, with a pointwise 95% band.
+
+    Args:
+        data, field, component, direction, law, label, ax: as in `histogram`.
+
+    Returns:
+        The axes. Drawing on them again adds a series.
+
+    >>> import hdlss_jax as hd
+    >>> from matplotlib.figure import Figure
+    >>> result = hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0)
+    >>> hd.plots.qq(result, "eigenvalues", ax=Figure().subplots()).get_title()
+    'Eigenvalue 1 / d'
+    """
+    values, law, quantity, values_label, law_label = _comparison(data, field, component, direction, law, label)
     count = len(values)
     # Every value in the tails, and fewer in the middle, where markers would only overlap.
     steps = np.sin(np.linspace(0, np.pi / 2, min(2 * count, _MOST_MARKERS))) ** 2
@@ -156,9 +201,9 @@ def qq(
     series = sum(line.get_gid() == "quantiles" for line in ax.lines)
     if not series:
         ax.fill_between(expected, *band, color="0.85", linewidth=0, label="95% band")
-        ax.plot(expected, expected, color="black", linewidth=0.8, label=_limit_label(law))
+        ax.plot(expected, expected, color="black", linewidth=0.8, label=law_label)
     style = line_style(series, linestyle="none", markersize=3, fillstyle="none", gid="quantiles")
-    ax.plot(expected, np.sort(values)[ranks], label=source, **style)
+    ax.plot(expected, np.sort(values)[ranks], label=values_label, **style)
     ax.set(xlabel="Quantile of the limit", ylabel="Simulated quantile", title=quantity)
     ax.legend(frameon=False, fontsize="small", loc="upper left")
     return ax

@@ -4,16 +4,16 @@ The paper gives no parameters for Figures 1 to 3. Those here show the effects th
 and each figure states its own.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from mpl_toolkits.mplot3d import Axes3D
 
 from hdlss_jax import limits
 from hdlss_jax._checks import MAX_D, InputError, check_room, choice, integer
@@ -26,23 +26,24 @@ from hdlss_jax.plots.style import axes, line_style
 
 D, REPLICATES = 10_000, 100_000
 FORMATS = ("png", "pdf", "svg")
+Panels = Axes | Sequence[Axes] | Sequence[Sequence[Axes]] | np.ndarray
 _N = 10
 _ENTRIES = 120  # numbers for each replicate, over the eight results that Figure 3 holds at once
 _LAYOUTS = {1: ((2,), (6.4, 7.2)), 2: ((), (7.6, 6.4)), 3: ((2,), (6.4, 7.2)), 4: ((3, 3), (9.6, 9.6))}
 
 
-def _new_axes(number: int, make: Callable[..., Figure]) -> Any:
+def _new_axes(number: int, make: Callable[..., Figure]) -> np.ndarray:
     shape, size = _LAYOUTS[number]
     figure = make(figsize=size, layout="constrained")
-    return figure.subplots(*shape, subplot_kw={"projection": "3d"} if number == 4 else None)
+    return np.asarray(figure.subplots(*shape, subplot_kw={"projection": "3d"} if number == 4 else None))
 
 
-def _panels(number: int, ax: Any) -> np.ndarray:
+def _panels(number: int, ax: Panels | None) -> np.ndarray:
     """The given axes as an array, if they suit the figure; or new ones."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        return np.asarray(_new_axes(number, plt.figure))
+        return _new_axes(number, plt.figure)
     shape, panels, solid = _LAYOUTS[number][0], np.asarray(ax, object), number == 4
     suited = all(panel is not None and (axes(panel).name == "3d") == solid for panel in panels.flat)
     if panels.size != math.prod(shape) or not suited:
@@ -50,18 +51,11 @@ def _panels(number: int, ax: Any) -> np.ndarray:
     return panels.reshape(shape)
 
 
-def _side_by_side(run: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
-    """Nearly all the time goes to compiling each new shape, and threads let that overlap."""
-    with ThreadPoolExecutor(3) as pool:
-        return list(pool.map(run, jobs))
-
-
 def _results(jobs: Sequence[tuple[SpikedModel, int]], d: float, replicates: float, seed: int) -> list[Result]:
-    def run(job: tuple[SpikedModel, int]) -> Result:
-        model, n = job
-        return simulate(model, n=n, d=d, replicates=replicates, seed=seed, components=model.m, progress=False)
-
-    return _side_by_side(run, jobs)
+    return [
+        simulate(model, n=n, d=d, replicates=replicates, seed=seed, components=model.m, progress=False)
+        for model, n in jobs
+    ]
 
 
 def _two_spikes(signal: float, ratio: float) -> tuple[SpikedModel, int]:
@@ -84,8 +78,22 @@ def _densities(ax: Axes, results: list[Result], labels: list[str], field: str, l
     ax.set(xlim=limit.support(), ylim=(0, None), ylabel="Density")
 
 
-def figure1(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
-    """Densities of the angle for one spike, by σ²/τ² and by n. Takes and returns two axes."""
+def figure1(ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+    """Densities of the angle for one spike, by σ²/τ² and by n.
+
+    Args:
+        ax: two axes to draw on; by default new ones.
+        d: the dimension that is simulated.
+        replicates: how many make each histogram.
+        seed: of the simulations.
+
+    Returns:
+        The two axes, in an array.
+
+    >>> from matplotlib.figure import Figure
+    >>> figure1(Figure().subplots(2), replicates=200).shape
+    (2,)
+    """
     signals, sizes = (0.2, 0.5, 1, 3), (2, 10, 40)
     jobs = [(SpikedModel(0.5), n) for n in sizes] + [(SpikedModel(signal), _N) for signal in signals]
     results, panels = _results(jobs, d, replicates, seed), _panels(1, ax)
@@ -96,8 +104,22 @@ def figure1(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, see
     return panels
 
 
-def figure2(ax: Axes | None = None, *, d: float = D, replicates: float = 100, seed: int = 0) -> Axes:
-    """Contours of the joint density of the two canonical angles, by σ²/τ² and λ_1/λ_2. Takes and returns one axes."""
+def figure2(ax: Panels | None = None, *, d: float = D, replicates: float = 100, seed: int = 0) -> Axes:
+    """Contours of the joint density of the two canonical angles, by σ²/τ² and λ_1/λ_2.
+
+    Args:
+        ax: the axes to draw on; by default new ones.
+        d: the dimension that is simulated.
+        replicates: how many markers each model gets.
+        seed: of the simulations.
+
+    Returns:
+        The axes.
+
+    >>> from matplotlib.figure import Figure
+    >>> figure2(Figure().subplots()).get_title()
+    'Canonical angles for two spikes (n = 10)'
+    """
     cases = [(signal, ratio) for ratio in (1, 15) for signal in (0.25, 2, 16)]
     results, panel = _results([_two_spikes(*case) for case in cases], d, replicates, seed), _panels(2, ax).item()
     grid, handles = np.linspace(0, np.pi / 2, 500), []
@@ -120,8 +142,22 @@ def figure2(ax: Axes | None = None, *, d: float = D, replicates: float = 100, se
     return panel
 
 
-def figure3(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
-    """Densities of the sine distance for two spikes, by σ²/τ² and by λ_1/λ_2. Takes and returns two axes."""
+def figure3(ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+    """Densities of the sine distance for two spikes, by σ²/τ² and by λ_1/λ_2.
+
+    Args:
+        ax: two axes to draw on; by default new ones.
+        d: the dimension that is simulated.
+        replicates: how many make each histogram.
+        seed: of the simulations.
+
+    Returns:
+        The two axes, in an array.
+
+    >>> from matplotlib.figure import Figure
+    >>> figure3(Figure().subplots(2), replicates=200).shape
+    (2,)
+    """
     signals, ratios = (0.25, 1, 4, 16), (1, 3, 6, 49)
     jobs = [_two_spikes(signal, 3) for signal in signals] + [_two_spikes(4, ratio) for ratio in ratios]
     results, panels = _results(jobs, d, replicates, seed), _panels(3, ax)
@@ -132,7 +168,7 @@ def figure3(ax: Any = None, *, d: float = D, replicates: float = REPLICATES, see
     return panels
 
 
-def _scatter(ax: Any, shape: geometry.Geometry) -> None:
+def _scatter(ax: Axes3D, shape: geometry.Geometry) -> None:
     """One panel of Figure 4."""
     alpha, reach = shape.result.model.alpha, 3
     for series, points in enumerate(shape.projection):
@@ -153,28 +189,45 @@ def _scatter(ax: Any, shape: geometry.Geometry) -> None:
     ax.view_init(elev=22, azim=-36)
 
 
-def figure4(ax: Any = None, *, seed: int = 0) -> np.ndarray:
-    """Ten data sets of n = 3 points, for α = 1/2, 1, 2 and d = 3, 30, 3000. Takes and returns 3×3 axes in 3-D.
+def figure4(ax: Panels | None = None, *, seed: int = 0) -> np.ndarray:
+    """Ten data sets of n = 3 points, for α = 1/2, 1, 2 and d = 3, 30, 3000.
 
     These are the paper's parameters, with σ = τ = 1. Lengths are divided by √max(d^α, d).
+
+    Args:
+        ax: 3×3 axes with the projection "3d", to draw on; by default new ones.
+        seed: of the simulations.
+
+    Returns:
+        The nine axes, in an array.
+
+    >>> from matplotlib.figure import Figure
+    >>> figure4(Figure().subplots(3, 3, subplot_kw={"projection": "3d"})).shape
+    (3, 3)
     """
-
-    def run(job: tuple[float, int]) -> geometry.Geometry:
-        return geometry.simulate(SpikedModel(alpha=job[0]), n=3, d=job[1], replicates=10, seed=seed, progress=False)
-
-    shapes = _side_by_side(run, [(alpha, d) for alpha in (0.5, 1, 2) for d in (3, 30, 3000)])
     panels = _panels(4, ax)
-    for panel, shape in zip(panels.flat, shapes, strict=True):
-        _scatter(panel, shape)
+    for panel, (alpha, d) in zip(panels.flat, itertools.product((0.5, 1, 2), (3, 30, 3000)), strict=True):
+        _scatter(panel, geometry.simulate(SpikedModel(alpha=alpha), n=3, d=d, replicates=10, seed=seed, progress=False))
     return panels
 
 
 def save_figures(
     out: str | Path, *, format: str = "png", d: float = D, replicates: float = REPLICATES, seed: int = 0
 ) -> list[Path]:
-    """Write figure1 to figure4 into the folder `out`, which is made if need be, and return their paths.
+    """Write the paper's four figures, as figure1 to figure4.
 
-    `d` is the dimension simulated in Figures 1 to 3, and `replicates` the size of each histogram in 1 and 3.
+    Args:
+        out: a folder, which is made if need be.
+        format: "png", "pdf" or "svg".
+        d: the dimension that is simulated in Figures 1 to 3.
+        replicates: how many make each histogram in Figures 1 and 3.
+        seed: of the simulations.
+
+    Returns:
+        The four files' paths.
+
+    >>> [path.name for path in save_figures("figures", format="pdf")]  # doctest: +SKIP
+    ['figure1.pdf', 'figure2.pdf', 'figure3.pdf', 'figure4.pdf']
     """
     choice("format", format, FORMATS)
     if Path(out).exists() and not Path(out).is_dir():

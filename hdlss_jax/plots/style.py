@@ -12,7 +12,7 @@ _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 
-def line_style(i: int, **changes: Any) -> dict[str, Any]:
+def line_style(i: int, **changes: object) -> dict[str, Any]:
     """Keywords of `Axes.plot` for series `i`: colour, dashes and marker each tell it apart, but for `changes`."""
     return {
         "color": _COLOURS[i % len(_COLOURS)],
@@ -37,3 +37,8 @@ def axes(ax: Axes | None = None) -> Axes:
 def plain(text: object) -> str:
     """A user's text, escaped so that matplotlib prints it and does not parse it as mathtext."""
     return str(text).replace("$", r"\$")
+
+
+def subscript(index: int) -> str:
+    """An index from 0 as the paper writes it: from 1, in subscript digits."""
+    return str(index + 1).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,10 @@ from hdlss_jax.model.spiked import SpikedModel, check_model
 
 MODEL_AXES = ("tail", "scores", "spike_scores", "sigma2", "tau2", "alpha")
 AXES = (*MODEL_AXES, "n", "d")
+# As xarray takes one: dimensions, values, and perhaps attributes.
+Coordinate = tuple[tuple[str, ...], np.ndarray] | tuple[tuple[str, ...], np.ndarray, dict[str, str]]
+# One value; or several, to make a dimension, as a list, an array or text such as "1e2:1e8:13".
+Numbers = float | str | Sequence[float | tuple[float, ...]] | np.ndarray | jax.Array
 
 
 class Point(NamedTuple):
@@ -29,13 +34,13 @@ class Grid(NamedTuple):
     sizes: dict[str, int]
     points: list[Point]
 
-    def array(self, values: list[Any]) -> np.ndarray:
+    def array(self, values: Sequence[object]) -> np.ndarray:
         """One value or vector for each cell, laid out over the dimensions."""
         stacked = np.array(values)
         return stacked.reshape((*self.sizes.values(), *stacked.shape[1:]))
 
 
-def _levels(name: str, value: Any) -> list[Any] | None:
+def _levels(name: str, value: object) -> Sequence[object] | None:
     """The values along a dimension, or None if `value` is just one."""
     if isinstance(value, str) and name in ("sigma2", "tau2", "alpha", "n", "d"):
         return spaced(name, value)
@@ -47,7 +52,7 @@ def _levels(name: str, value: Any) -> list[Any] | None:
     return None
 
 
-def make_grid(model: SpikedModel, n: Any, d: Any, **changes: Any) -> Grid:
+def make_grid(model: SpikedModel, n: Numbers | Callable[[int], float], d: Numbers, **changes: object) -> Grid:
     """The grid over the arguments that are lists. `n` may be a function of d."""
     given = {name: value for name, value in changes.items() if value is not None} | {"n": n, "d": d}
     axes = {name: levels for name in AXES if name in given and (levels := _levels(name, given[name])) is not None}
@@ -57,21 +62,21 @@ def make_grid(model: SpikedModel, n: Any, d: Any, **changes: Any) -> Grid:
     count_cells(axes)
     model, points = check_model(model), []
     for values in itertools.product(*axes.values()):
-        cell = given | dict(zip(axes, values, strict=True))
+        cell: dict[str, Any] = given | dict(zip(axes, values, strict=True))
         size, count = integer("d", cell.pop("d"), 1, MAX_D), cell.pop("n")
         changed = dataclasses.replace(model, **cell)
         points.append(Point(changed, changed.check_n(count(size) if callable(count) else count), size))
     return Grid({name: len(levels) for name, levels in axes.items()}, points)
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """Text that tells one of a model's parts from any other, and is the same in every process."""
     return ",".join(f"{x!r}".removesuffix(".0") for x in value) if isinstance(value, tuple) else repr(value)
 
 
-def coordinates(grid: Grid) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+def coordinates(grid: Grid) -> dict[str, Coordinate]:
     """Each part of the model, n and d, along the dimension that it varies over, if any."""
-    result: dict[str, Any] = {}
+    result: dict[str, Coordinate] = {}
     for name in AXES:
         values = [getattr(point if name in ("n", "d") else point.model, name) for point in grid.points]
         if not all(isinstance(value, int | float) for value in values):

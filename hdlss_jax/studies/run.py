@@ -1,71 +1,100 @@
 """A grid of simulations in one call."""
 
 import contextlib
+import functools
 import math
+import os
 import secrets
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
-import numpy as np
+import jax
 import xarray as xr
 
-from hdlss_jax._checks import InputError, check_replicates, choice, flag, integer, real
-from hdlss_jax.engine.driver import Cell, Driver
+from hdlss_jax._checks import check_path, check_replicates, check_room, flag, integer
+from hdlss_jax.engine.driver import Batch, Cell, Driver
 from hdlss_jax.engine.evaluation import Statistic, check_statistics
 from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import TOLERANCE, make_plan
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
+from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.spiked import SpikedModel
-from hdlss_jax.montecarlo import errors
-from hdlss_jax.studies.grid import make_grid
-from hdlss_jax.studies.schema import Schema, make_schema
-from hdlss_jax.studies.storage import TOO_LARGE, MemoryStore, check_path, file_store, stored_seed
+from hdlss_jax.model.tails import Tail
+from hdlss_jax.studies.grid import Numbers, make_grid
+from hdlss_jax.studies.schema import REPLICATE, Schema, make_schema
+from hdlss_jax.studies.stopping import FIRST_ROUND, check_targets, needed_replicates
+from hdlss_jax.studies.storage import check_file_support, stored_seed
 
-_REPLICATES, _FIRST_ROUND, _MOST = 1000, 256, 10**7
-
-
-def _targets(standard_error: Any, schema: Schema) -> dict[str, float]:
-    targets = standard_error if isinstance(standard_error, Mapping) else {"angles": standard_error}
-    if not targets:
-        raise InputError("standard_error must be a number, or must name at least one field")
-    return {
-        choice("each name in standard_error", name, schema.variables): real("standard_error", size, 0, strict=True)
-        for name, size in targets.items()
-    }
+_USUAL_REPLICATES = 1000
+_MOST_REPLICATES = 10**7  # with `standard_error`, so that a target that is out of reach still ends
+_TOO_LARGE = "lower replicates or components, or write the study to a file with out="
 
 
-def _next_count(ds: xr.Dataset, targets: dict[str, float]) -> int:
-    """How many replicates the targets seem to need; the same number if they are met."""
-    count = ds.sizes["replicate"]
-    excess = 0.0
-    with ds:
-        for name, target in targets.items():
-            values = ds[name].values
-            values = values[:, ~np.isnan(values).all(0)]  # without the padding
-            if not values.size or not np.isfinite(values).all():
-                raise InputError(f"standard_error cannot be met: {name} is not finite in some replicates")
-            excess = max(excess, errors.mean(values)[1].max() / target if count > 1 else math.inf)
-    return count if excess <= 1 else math.ceil(count * min(1.1 * min(excess, 4) ** 2, 16))
+class Store(Protocol):
+    """Where a study's replicates go."""
+
+    completed: int
+
+    def reserve(self, count: int) -> None:
+        """Make room for `count` replicates."""
+
+    def append(self, batch: Batch) -> None:
+        """Add the next replicates."""
+
+    def dataset(self, count: int) -> xr.Dataset:
+        """The first `count` replicates."""
+
+
+class MemoryStore:
+    """The store of a study that has no file."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.completed, self._arrays = schema, 0, schema.blank(0)
+
+    def reserve(self, count: int) -> None:
+        check_room("the result", count * sum(math.prod(v.shape) for v in self.schema.variables.values()), _TOO_LARGE)
+        old, self._arrays = self._arrays, self.schema.blank(count)
+        for name, values in old.items():
+            self._arrays[name][: len(values)] = values
+
+    def append(self, batch: Batch) -> None:
+        self.schema.fill(self._arrays, batch, self.completed)
+        self.completed += len(batch.replicates)
+
+    def dataset(self, count: int) -> xr.Dataset:
+        variables = self.schema.variables.items()
+        data = {name: ((REPLICATE, *v.sizes), self._arrays[name][:count], {"role": v.role}) for name, v in variables}
+        return self.schema.frame.assign(data).assign_attrs(status="complete")
+
+
+def _open_store(schema: Schema, path: Path | None) -> contextlib.AbstractContextManager[Store]:
+    if path is None:
+        return contextlib.nullcontext(MemoryStore(schema))
+    check_file_support()
+    from hdlss_jax.studies.writing import file_store  # only here, so that a study in memory needs no HDF5
+
+    return file_store(schema, path)
 
 
 def study(
     model: SpikedModel,
     *,
-    n: Any,
-    d: Any,
-    alpha: Any = None,
-    sigma2: Any = None,
-    tau2: Any = None,
-    tail: Any = None,
-    scores: Any = None,
-    spike_scores: Any = None,
+    n: Numbers | Callable[[int], float],
+    d: Numbers,
+    alpha: Numbers | None = None,
+    sigma2: Numbers | None = None,
+    tau2: Numbers | None = None,
+    tail: Tail | Sequence[Tail] | None = None,
+    scores: ScoreLaw | Sequence[ScoreLaw] | None = None,
+    spike_scores: ScoreLaw | Sequence[ScoreLaw | None] | None = None,
     replicates: float | None = None,
     standard_error: float | Mapping[str, float] | None = None,
     seed: int | None = None,
-    out: Any = None,
+    out: str | os.PathLike[str] | None = None,
     method: str = "auto",
     center: bool = False,
     components: int | None = None,
@@ -73,14 +102,14 @@ def study(
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic] | None = None,
     tolerance: float = TOLERANCE,
-    device: Any = None,
+    device: jax.Device | str | None = None,
     kernel: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
     compile: bool | None = None,
     distributed: bool = False,
     progress: bool | None = None,
-) -> Any:
+) -> xr.Dataset | None:
     """`simulate` over a grid, as an `xarray.Dataset` with the limit beside each field.
 
     All cells of a replicate share their random draws, so they are correlated.
@@ -94,8 +123,12 @@ def study(
         seed: if None, that of the file at `out`, or else a new one, which the result records.
         out: a NetCDF file to write as the study runs. The same call resumes it, and more replicates extend it.
         distributed: share the work among the processes of `jax.distributed`. All but process 0 return None.
+        method, center, components, directions, keep, statistics, tolerance, device, kernel, threads,
+            batch_size, compile, progress: as in `simulate`.
 
-    The other arguments are those of `simulate`.
+    Returns:
+        A dataset over `replicate` and the grid's dimensions. It has each field and its `limit_NAME`,
+        and each statistic and its `truth_NAME`.
 
     >>> from hdlss_jax import SpikedModel
     >>> ds = study(SpikedModel(), n=10, d=[1e3, 1e6], alpha=[0.5, 1, 2], replicates=50, seed=0)
@@ -108,51 +141,53 @@ def study(
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
     options: dict[str, Any] = {"method": method, "center": center, "components": components, "directions": directions}
     options |= {"keep": keep, "statistics": statistics, "tolerance": tolerance}
-    usual = _REPLICATES if standard_error is None else _MOST
+    usual = _USUAL_REPLICATES if standard_error is None else _MOST_REPLICATES
     most = usual if replicates is None else integer("replicates", replicates)
     path, hosts = None if out is None else check_path("out", out), Hosts(flag("distributed", distributed))
     held = most if path is None and standard_error is None else 0
-    check_replicates(held * len(grid.points), TOO_LARGE)
+    check_replicates(held * len(grid.points), _TOO_LARGE)
     plans = [make_plan(point.model, n=point.n, d=point.d, **options) for point in grid.points]
-    check_memory(plans, held, TOO_LARGE, 2)
+    check_memory(plans, held, _TOO_LARGE, 2)
     if seed is None:
         seed = hosts.agree(lambda: found if path and (found := stored_seed(path)) is not None else secrets.randbits(32))
 
     cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
     cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    running: dict[str, Any] = {
-        "device": device,
-        "kernel": kernel,
-        "threads": threads,
-        "batch_size": batch_size,
-        "compile": compile,
-    }
-    driver = Driver(cells, check_seed(seed), replicates=most, **running)
+    driver = Driver(
+        cells, check_seed(seed), replicates=most, device=device, kernel=kernel, threads=threads, batch_size=batch_size,
+        compile=compile,
+    )  # fmt: skip
     schema = make_schema(grid, plans, driver, float(tolerance))
-    targets = {} if standard_error is None else _targets(standard_error, schema)
+    targets = {} if standard_error is None else check_targets(standard_error, schema.variables)
     advice = binning_advice(grid.points[-1].model, plans[-1])
 
     with contextlib.ExitStack() as stack:
-        store: Any = None
 
-        def prepare(count: int) -> int:
-            nonlocal store
-            store = store or (stack.enter_context(file_store(schema, path)) if path else MemoryStore(schema))
-            store.reserve(count)
-            return store.completed
+        @functools.cache
+        def store() -> Store:
+            """Opened on first use, which is by process 0 alone, and within `agree` so that a refusal stops all."""
+            return stack.enter_context(_open_store(schema, path))
+
+        def first_missing(count: int) -> int:
+            store().reserve(count)
+            return store().completed
+
+        def next_count(count: int) -> int:
+            with store().dataset(count) as ds:
+                return needed_replicates(ds, targets)
 
         # Each count follows from the replicates before it, so a resumed run takes the same steps.
-        count = min(_FIRST_ROUND, most) if targets else most
+        count = min(FIRST_ROUND, most) if targets else most
         while True:
-            todo = range(hosts.agree(lambda: prepare(count)), count)  # noqa: B023
+            todo = range(hosts.agree(functools.partial(first_missing, count)), count)
             bar = show_progress(len(todo), f"Replicates to {count:,}", progress if hosts.leads else False, advice)
             with bar as advance, contextlib.closing(hosts.run(driver, todo, advance)) as batches:
                 for batch in batches:
-                    store.append(schema.arrange(batch.fields))
-            needed = hosts.agree(lambda: _next_count(store.dataset(count), targets)) if targets else count  # noqa: B023
+                    store().append(batch)
+            needed = hosts.agree(functools.partial(next_count, count)) if targets else count
             if needed == count or count == most:
                 break
             count = min(needed, most)
         if needed > count:
-            warnings.warn(f"standard_error was not met within replicates={most}", stacklevel=2)
-        return store.dataset(count) if hosts.leads else None
+            warnings.warn(f"standard_error was not met for certain within replicates={most}", stacklevel=2)
+        return store().dataset(count) if hosts.leads else None

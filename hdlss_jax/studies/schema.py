@@ -1,23 +1,23 @@
 """What a study's dataset holds, and where each cell's fields go in it."""
 
 import json
-import math
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError, brief
-from hdlss_jax.engine.driver import Driver
+from hdlss_jax.engine.driver import Batch, CellFields, Driver
 from hdlss_jax.engine.evaluation import STATISTICS, TRUTH, TracedStatistic
 from hdlss_jax.engine.fields import FIELD_AXES
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
-from hdlss_jax.model.spiked import SpikedModel
-from hdlss_jax.model.tails import Explicit, PowerLaw
+from hdlss_jax.model.growth import tail_growth
+from hdlss_jax.model.tails import Explicit
 from hdlss_jax.random.bits import STREAM_VERSION
-from hdlss_jax.studies.grid import AXES, Grid, coordinates, describe
+from hdlss_jax.studies.grid import AXES, Coordinate, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
 REPLICATE, COMPLETED = "replicate", "completed"
@@ -26,37 +26,44 @@ _RENAMED = {"scores": "pc_scores", "spike_scores": "spike_z"}
 
 
 class Variable(NamedTuple):
-    """A variable over replicates. `dims` and `shape` leave out that first axis."""
+    """A variable over replicates. `sizes` has its other dimensions, in order."""
 
-    dims: tuple[str, ...]
-    shape: tuple[int, ...]
-    attrs: dict[str, str]
+    sizes: dict[str, int]
+    role: str  # "field", "limit", "statistic", "interval" or "truth"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one replicate."""
+        return tuple(self.sizes.values())
 
 
 class Schema(NamedTuple):
-    """The coordinates and attributes, the variables over replicates, and the number of cells."""
+    """The coordinates and attributes, the variables over replicates, and the cells."""
 
     frame: xr.Dataset
     variables: dict[str, Variable]
     grid: Grid
 
-    def arrange(self, fields: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-        """A batch from the driver as whole slices of the variables. A cell with fewer entries leaves NaN."""
-        count, cells = len(fields[0]["eigenvalues"]), len(self.grid.points)
-        arrays = {name: np.full((count, *variable.shape), np.nan) for name, variable in self.variables.items()}
+    def blank(self, count: int) -> dict[str, np.ndarray]:
+        """Every variable for `count` replicates, as NaN. That stays where a cell has fewer entries than another."""
+        return {name: np.full((count, *variable.shape), np.nan, "<f8") for name, variable in self.variables.items()}
+
+    def fill(self, arrays: dict[str, np.ndarray], batch: Batch, start: int = 0) -> None:
+        """Copy a batch from the driver into the variables, from the row `start` on."""
+        rows, cells = slice(start, start + len(batch.replicates)), len(self.grid.points)
         for cell, position in enumerate(np.ndindex(*self.grid.sizes.values())):
-            for name, values in _named(fields[cell], fields[cells + cell]).items():
-                arrays[name][(slice(None), *position, *map(slice, values.shape[1:]))] = values
-        return arrays
+            for name, values in _named(batch.fields[cell], batch.fields[cells + cell]).items():
+                arrays[name][(rows, *position, *map(slice, values.shape[1:]))] = values
 
 
-def _named(fields: dict[str, Any], limit: dict[str, Any]) -> dict[str, Any]:
+def _named(fields: CellFields, limit: CellFields) -> CellFields:
+    """One cell's arrays, by the names of the study's variables."""
     named = {_RENAMED.get(name, name): fields[name] for name in FIELD_AXES if name in fields}
     named |= {f"limit_{_RENAMED.get(name, name)}": limit[name] for name in FIELD_AXES if name in limit}
     return named | fields.get(STATISTICS, {}) | {f"truth_{name}": x for name, x in fields.get(TRUTH, {}).items()}
 
 
-def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, TracedStatistic]) -> dict[str, Variable]:
+def _variables(grid: Grid, shapes: list[CellFields], statistics: dict[str, TracedStatistic]) -> dict[str, Variable]:
     axes = {_RENAMED.get(name, name): dims for name, dims in FIELD_AXES.items()}
     variables = {}
     for name in shapes[0]:
@@ -71,35 +78,25 @@ def _variables(grid: Grid, shapes: list[dict[str, Any]], statistics: dict[str, T
             role = "interval" if interval else role
         else:
             dims = axes[base]
-        shape = tuple(map(max, zip(*own, strict=True)))
-        variables[name] = Variable((*grid.sizes, *dims), (*grid.sizes.values(), *shape), {"role": role})
+        largest = map(max, zip(*own, strict=True))
+        variables[name] = Variable(grid.sizes | dict(zip(dims, largest, strict=True)), role)
     return variables
 
 
-def _growth(model: SpikedModel, power: int) -> float:
-    """The exponent with which (Σλ^power)^(1/power) over the tail grows in d."""
-    if isinstance(model.tail, Explicit) or model.tau2 == 0:
-        return math.nan
-    if not isinstance(model.tail, PowerLaw):
-        return 1 / power
-    beta = model.tail.beta  # logarithmic factors, at β = 1/power, are left out
-    return round(max(1 / power - beta, 0) + (beta if model.tail.normalize else 0), 12)
-
-
-def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Any]:
+def _settings(grid: Grid, plans: list[Plan]) -> dict[str, Coordinate]:
     """What is fixed in each cell, as coordinates over the grid."""
     dims, models = tuple(grid.sizes), [point.model for point in grid.points]
     most = max(model.m for model in models)
-    growth = {model: (_growth(model, 1), _growth(model, 2)) for model in set(models)}
+    growth = {model: tail_growth(model) for model in set(models)}
 
-    def per_spike(rows: Any) -> Any:
+    def per_spike(rows: Iterable[Sequence[float] | np.ndarray]) -> Coordinate:
         return (*dims, "spike"), grid.array([[*row, *[np.nan] * (most - len(row))] for row in rows])
 
-    settings = {
+    settings: dict[str, Coordinate] = {
         "population_eigenvalues": per_spike(point.model.eigenvalues(point.d) for point in grid.points),
         "spike_exponents": per_spike(model.exponents for model in models),
-        "tail_exponent": (dims, grid.array([growth[model][0] for model in models])),
-        "fluctuation_exponent": (dims, grid.array([growth[model][1] for model in models])),
+        "tail_exponent": (dims, grid.array([growth[model].power for model in models])),
+        "fluctuation_exponent": (dims, grid.array([growth[model].fluctuation for model in models])),
         "cell_method": (dims, grid.array([plan.method for plan in plans])),
         "error_bound": (dims, grid.array([plan.error_bound for plan in plans])),
     }
@@ -149,6 +146,7 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
     }
     variables = _variables(grid, [_named(*pair) for pair in shapes.values()], statistics)
     for variable in variables.values():  # so that a slice of the dataset keeps its numbering
-        sizes = zip(variable.dims, variable.shape, strict=True)
-        coords |= {dim: range(size) for dim, size in sizes if dim not in (*AXES, "bound")}
+        coords |= {
+            dim: ((dim,), np.arange(size)) for dim, size in variable.sizes.items() if dim not in (*AXES, "bound")
+        }
     return Schema(xr.Dataset(coords=coords, attrs=attrs), variables, grid)
