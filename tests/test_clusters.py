@@ -120,7 +120,7 @@ WORKER = """
     _jax.make_gloo_tcp_collectives = lambda **options: make(**options, hostname="127.0.0.1")
     jax.distributed.initialize(
         address, 2, int(index), cluster_detection_method="deactivate", coordinator_bind_address=address,
-        heartbeat_timeout_seconds=30,
+        heartbeat_timeout_seconds=15,
     )
     from hdlss_jax.cli.main import run
     from hdlss_jax.engine.driver import Driver

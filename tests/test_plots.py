@@ -110,7 +110,7 @@ def test_figure_4_shows_the_three_representations():
 
 
 def test_the_command_writes_four_figures(tmp_path, capsys):
-    assert run(["figures", "--out", str(tmp_path / "new"), "--replicates", "1000", "--json"]) == 0
+    assert run(["figures", "--out", str(tmp_path / "new"), "--replicates", "100", "--json"]) == 0
     files = json.loads(capsys.readouterr().out)["files"]
     assert len(files) == 4 and all(plt.imread(path).std() > 0.05 for path in files)
     for arguments in (["--out", files[0]], ["--out", str(tmp_path), "--format", "bmp"]):

@@ -53,7 +53,7 @@ def _noise_law(place: Place) -> ScoreLaw | None:
 
 def _may_tie(place: Place) -> bool:
     """Whether W′W may have tied or null eigenvalues, as with ±1 scores."""
-    return place.laws is None or place.laws[0].discrete
+    return place.laws is None or place.laws[0].largest_atom > 0
 
 
 def predicted_measures(place: Place, entry: Entry, center: bool) -> dict[str, float]:
@@ -80,7 +80,9 @@ def predicted_measures(place: Place, entry: Entry, center: bool) -> dict[str, fl
         bias = h + 2 * math.sqrt(c)
         return {} if lumpy else {"bias": bias, "error": bias}
 
-    phi = np.tan(limit) ** -2 if is_angle else np.maximum(n * limit / (total * tail.factor(place["tau2"])) - 1, 0)
+    phi = (
+        np.tan(limit) ** -2 if is_angle else np.maximum(n * limit / (total * tail.factor(float(place["tau2"]))) - 1, 0)
+    )
     if (lumpy or m > 1) and np.median(phi) < _CLEAR_OF_NOISE * threshold:
         return {}
     felt = np.maximum(phi, threshold)
@@ -111,7 +113,7 @@ def _has_null_spike(entry: Entry, place: Place) -> bool:
         return bool(np.tan(entry.target.max()) ** -2 < _NULL**2)
     if place.tail is None:
         return True  # it cannot be told
-    noise = _power_sums(place.tail, place.m, int(place["d"]))[0] * place.tail.factor(place["tau2"]) / place["n"]
+    noise = _power_sums(place.tail, place.m, int(place["d"]))[0] * place.tail.factor(float(place["tau2"])) / place["n"]
     return bool(entry.target.min() < (1 + _NULL) * noise)
 
 

@@ -153,10 +153,12 @@ def study(
 
     cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
     cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    driver = Driver(
-        cells, check_seed(seed), replicates=most, device=device, kernel=kernel, threads=threads, batch_size=batch_size,
+    make_driver = functools.partial(
+        Driver, cells, check_seed(seed), device=device, kernel=kernel, threads=threads, batch_size=batch_size,
         compile=compile,
     )  # fmt: skip
+    count = most if standard_error is None else min(FIRST_ROUND, most)
+    driver = make_driver(replicates=count)
     schema = make_schema(grid, plans, driver, float(tolerance))
     targets = {} if standard_error is None else check_targets(standard_error, schema.variables)
     advice = binning_advice(grid.points[-1].model, plans[-1])
@@ -177,7 +179,6 @@ def study(
                 return needed_replicates(ds, targets)
 
         # Each count follows from the replicates before it, so a resumed run takes the same steps.
-        count = min(FIRST_ROUND, most) if targets else most
         while True:
             todo = range(hosts.agree(functools.partial(first_missing, count)), count)
             bar = show_progress(len(todo), f"Replicates to {count:,}", progress if hosts.leads else False, advice)
@@ -188,6 +189,8 @@ def study(
             if needed == count or count == most:
                 break
             count = min(needed, most)
+            driver = make_driver(replicates=count)  # a longer round may repay compiling, or a GPU
+            schema.frame.attrs |= {"device": driver.device_kind, "kernel": driver.kernel}
         if needed > count:
             warnings.warn(f"standard_error was not met for certain within replicates={most}", stacklevel=2)
         return store().dataset(count) if hosts.leads else None
