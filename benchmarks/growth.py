@@ -13,9 +13,9 @@ from typing import Any
 import harness
 import jax
 import peers
-from hdlss_jax.engine.sizes import choose_batch
 
 import hdlss_jax as hd
+from hdlss_jax.engine.batches import compiled_solver
 from hdlss_jax.engine.plan import make_plan
 
 M, T = hd.SpikedModel, hd.tails
@@ -57,7 +57,7 @@ def compare(case: str, small: dict[str, Any], large: dict[str, Any], allowed: fl
 
 
 def batch(setting: dict[str, Any]) -> int:
-    return choose_batch(make_plan(**setting), False, jax.devices("cpu")[0], math.inf)
+    return compiled_solver(make_plan(**setting), jax.devices("cpu")[0], math.inf).batch
 
 
 def replicates(case: str) -> dict[str, Any]:

@@ -22,10 +22,10 @@ Sampler = Callable[[tuple[int, ...]], np.ndarray]  # scores up to a constant fac
 
 
 def ours(model: hd.SpikedModel, **options: Any) -> Runner:
-    """A whole `simulate` call."""
+    """A whole `simulate` call, compiled as a long job is."""
 
     def run(replicates: int) -> Outputs:
-        result = hd.simulate(model, replicates=replicates, seed=0, progress=False, **options)
+        result = hd.simulate(model, replicates=replicates, seed=0, compile=True, progress=False, **options)
         return result.eigenvalues, result.inner_products
 
     return run

@@ -12,7 +12,7 @@ import harness
 import hdlss_jax as hd
 
 MODEL = hd.SpikedModel(tail=hd.tails.PowerLaw(0.5))
-OPTIONS = {"n": 20, "replicates": 256, "seed": 0, "progress": False}
+OPTIONS = {"n": 20, "replicates": 256, "seed": 0, "compile": True, "progress": False}
 GRID = {"d": "1e2:1e6:20", "alpha": [0.5, 0.75, 1, 1.25, 1.5]}
 
 

@@ -160,4 +160,4 @@ def test_a_damaged_file_is_refused(record, damage, tmp_path, capsys):
 
 
 def test_the_fixed_shapes_are_streamed_in_float32():
-    assert not any(piece.double for n in suite.SIZES for piece in stages.stream_plan(n, suite.DIMENSION).streamed)
+    assert not any(run.in_float64 for n in suite.SIZES for run in stages.stream_plan(n, suite.DIMENSION).streamed)
