@@ -32,6 +32,7 @@ CPU_OPTIONS: dict[str, Any] = {
     # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
     "xla_backend_optimization_level": 1,
 }
+_QUICK_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 @functools.cache
@@ -48,13 +49,16 @@ def _is_accepted(name: str, value: Any, device: jax.Device) -> bool:
 class Kernel(Generic[Value]):
     """function(static, ·) on one device. It is loaded from disk, or compiled, once for each shape of arguments."""
 
-    def __init__(self, function: Callable[..., Value], static: Hashable, device: jax.Device) -> None:
+    def __init__(
+        self, function: Callable[..., Value], static: Hashable, device: jax.Device, quick: bool = False
+    ) -> None:
         self._function, self._static, self._device = function, static, device
+        self._options = (CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})) if device.platform == "cpu" else {}
         self._ready: dict[Hashable, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
 
     def _compile(self, shapes: tuple[object, ...]) -> jax.stages.Compiled:
-        options = CPU_OPTIONS if self._device.platform == "cpu" else {}
+        options = self._options
         entry = disk_cache.entry_for((self._function, self._static, shapes, options), self._device)
         if entry and (loaded := disk_cache.load(entry, self._device)):
             return loaded
@@ -115,9 +119,14 @@ class _Store:
                 self._kept[key] = make()
             return self._kept[key]
 
-    def compiled(self, function: Callable[..., Value], static: Hashable, device: jax.Device) -> Kernel[Value]:
-        """function(static, ·), to be called on arrays. Ask again for each use, since it may be let go."""
-        return self._get((function, static, device), lambda: Kernel(function, static, device))
+    def compiled(
+        self, function: Callable[..., Value], static: Hashable, device: jax.Device, quick: bool = False
+    ) -> Kernel[Value]:
+        """function(static, ·), to be called on arrays. Ask again for each use, since it may be let go.
+
+        A `quick` kernel compiles sooner and runs slower, and must draw no scores.
+        """
+        return self._get((function, static, device, quick), lambda: Kernel(function, static, device, quick))
 
     def jitted(self, function: Callable[..., Value], static: Hashable) -> Callable[..., Value]:
         """The same under a plain `jit`, for use inside a caller's own transformations."""

@@ -56,21 +56,21 @@ def in_jax() -> Iterator[None]:
         yield
 
 
-class _Either:
+def _either(for_numpy: ModuleType, for_jax: ModuleType) -> object:
     """A module whose names are looked up in NumPy's version or in JAX's, whichever is running."""
 
-    def __init__(self, for_numpy: ModuleType, for_jax: ModuleType) -> None:
-        self._modules = for_jax, for_numpy
+    class Either:
+        def __getattribute__(self, name: str) -> object:
+            return getattr(for_numpy if _IN_NUMPY.get() else for_jax, name)
 
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._modules[_IN_NUMPY.get()], name)
+    return Either()
 
 
 if TYPE_CHECKING:
     from jax import lax
     from jax import numpy as xp
 else:
-    xp, lax = _Either(np, jax.numpy), _Either(numpy_lax, jax.lax)
+    xp, lax = _either(np, jax.numpy), _either(numpy_lax, jax.lax)
 
 __all__ = ["differentiated_by", "in_jax", "in_numpy", "is_numpy", "lax", "xp"]
 

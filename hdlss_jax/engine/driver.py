@@ -153,8 +153,9 @@ class Driver:
         (plan, numbers), count = self.cells[index], len(fields["eigenvalues"])
         with in_numpy():
             given = setting(plan.constants, numbers)
-        kernel = compiled(evaluation.evaluate, plan.statistics, device)
-        if self._schedule.solvers[index].processor != "numpy":
+        after_numpy = self._schedule.solvers[index].processor == "numpy"
+        kernel = compiled(evaluation.evaluate, plan.statistics, device, quick=after_numpy)
+        if not after_numpy:
             return kernel(fields | given)
         size = min(power_of_two(_STATISTICS_ENTRIES / plan.layout.n**2), _STATISTICS_BATCH)
         parts = ({name: _filled(x[at : at + size], size) for name, x in fields.items()} for at in range(0, count, size))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.engine.fields import Measurements, field_shape
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.gram.wishart import band_factor, wishart_sum
@@ -19,6 +19,7 @@ from hdlss_jax.linalg.reflections import triangle, without_rounding
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.random.rows import LawOfRows, observation_scales, pick_rows
 
+_NUMPY_DRAWS = 2**15  # at once. NumPy passes over them hundreds of times, and is four times slower out of cache.
 _LARGEST_SPIKE = 1e290  # in units of the tail. Sums of squares overflow soon after; only a traced spike gets here.
 
 
@@ -56,6 +57,19 @@ def _rows(law: LawOfRows, keys: Array, n: int, rows: Array | np.ndarray) -> Arra
 
 def draw_batch(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:
     """The random part of each replicate. `streamed` (R, n, n) is the sum over the plan's streamed rows."""
+    if not is_numpy():
+        return _draw(layout, constants, keys, streamed)
+    entries = layout.n * (layout.n // 2 if layout.route == "wishart" else max(layout.q, 2))
+    group = max(_NUMPY_DRAWS // max(entries, 1), 1)
+    parts = [
+        _draw(layout, constants, keys[at : at + group], None if streamed is None else streamed[at : at + group])
+        for at in range(0, len(keys), group)
+    ]
+    axes = (0 if name == "gram" else -1 for name in Draws._fields)
+    return Draws(*(x[0] if x[0] is None else xp.concatenate(x, axis) for *x, axis in zip(*parts, axes, strict=True)))
+
+
+def _draw(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:
     n, m, q, law = layout.n, layout.m, layout.q, layout.law
     spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
     if layout.route == "limit":

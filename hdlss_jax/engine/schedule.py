@@ -122,7 +122,9 @@ class Schedule:
             return (
                 solver
                 if batch == solver.batch
-                else choose_solver(plan.layout.problem, solver.processor, batch=batch, minor=minor)
+                else choose_solver(
+                    plan.layout.problem, solver.processor, replicates=self._replicates, batch=batch, minor=minor
+                )
             )
 
         return list(map(cut, plans, in_jax)), list(map(cut, plans, in_numpy))

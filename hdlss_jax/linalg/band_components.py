@@ -27,13 +27,12 @@ from hdlss_jax.linalg.bands import band_times
 from hdlss_jax.linalg.bisection import leading_eigenpairs
 from hdlss_jax.linalg.dual import Components, Dual, from_basis
 from hdlss_jax.linalg.grading import with_rounding
-from hdlss_jax.linalg.policy import Problem, Solver
+from hdlss_jax.linalg.policy import FEW_EIGENVALUES, Problem, Solver
 from hdlss_jax.linalg.qr_solver import all_eigenpairs
 from hdlss_jax.linalg.reflections import triangle
 from hdlss_jax.linalg.svd import singular_values
 
 _SPIKE_SLACK, _NOISE_SLACK = 1e-9, 1e-14  # the relative errors that the bounds on each part of the dual may have
-_FEW_EIGENVALUES = 32  # NumPy isolates so few sooner than it imports SciPy and finds them all
 _FEW_ROWS = 4  # so few are quicker to make triangular before their singular values are found
 # The noise is trusted if what rounds into it is at most this many times its spread, or this many times its size.
 _OF_SPREAD, _OF_SIZE = 1e7, 1e3
@@ -56,7 +55,7 @@ def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> _Eigenpairs:
     phi = zero_padded(sizes**2, (0, n - len(sizes)))[: k + 1]
     low = phi * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)  # Weyl's inequalities
     high = phi * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
-    if is_numpy() and width == 1 and k > m + _FEW_EIGENVALUES:  # LAPACK's values save most of the bisections
+    if is_numpy() and width == 1 and k > m + FEW_EIGENVALUES:  # LAPACK's values save most of the bisections
         rough = lapack.tridiagonal_eigenvalues(np.asarray(matrix))[: k + 1]
         error = 4 * n * EPS * rough[0]
         low, high = xp.fmax(low, rough - error), xp.fmin(high, rough + error)

@@ -4,22 +4,26 @@ Every threshold here was found by timing both sides of it, on a CPU unless it sa
 """
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from hdlss_jax.backend.arrays import LONGEST_WRITTEN_SUM, VECTOR, power_of_two
 
 Processor = Literal["numpy", "cpu", "gpu"]  # "cpu" and "gpu" run compiled code
+Name = Literal["qr", "bisection", "svd", "closed form"]
+Reduction = Literal["none", "chase", "lockstep", "lapack"]
 
 QR_BATCH = 128  # with fewer replicates, the QR solver's short steps cost more to start than to do
 _WIDEST_BISECTED = 4  # bisection's cost grows as the square of a band's width
 _WIDEST_CHASED = 8  # a wider band is reduced faster as a full matrix
 _LARGEST_GPU_QR = 24  # the QR solver's n² short steps are each a launch on a GPU; this one is an estimate
-_LARGEST_NUMPY_LOCKSTEP = 32  # up to here, LAPACK would not repay a small job for importing SciPy
 _PROMPT_ORDER = 360  # past this, a whole batch of the QR solver is too long a wait for a few replicates
 _LARGEST_BATCH = 2**12  # more gains nothing, and a short job pays for a whole batch
 _LARGEST_TRIVIAL_BATCH = 2**14  # the same, where there is next to nothing to solve
 _FAST_CACHE, _SLOW_CACHE, _LAST_CACHE = 2**15, 2**18, 2**21  # float64 numbers that stay in each level of cache
-_NUMPY_ENTRIES = 2**21  # of a batch: enough to hide the cost of a call, in 16 MiB for each array
+_NUMPY_ENTRIES = 2**22  # of a batch: enough to hide the cost of a call, in 32 MiB for each array
+_NUMPY_LANES = 2**14  # eigenvalues that are bisected at once and still stay in cache
+FEW_EIGENVALUES = 32  # NumPy isolates so few sooner than it imports SciPy and has LAPACK find them all
 
 
 class Problem(NamedTuple):
@@ -55,8 +59,8 @@ class Solver(NamedTuple):
         group: how many of those are reduced at once, so that their matrices stay in cache.
     """
 
-    name: Literal["qr", "bisection", "svd", "closed form"]
-    reduction: Literal["none", "chase", "lockstep", "lapack"]
+    name: Name
+    reduction: Reduction
     processor: Processor
     batch: int
     group: int
@@ -92,40 +96,71 @@ def _bisection_batch(problem: Problem) -> int:
     return batch if batch >= VECTOR else VECTOR if _entries(problem) <= _FAST_CACHE else 1
 
 
-def _with_reduction(problem: Problem, name: Literal["qr", "bisection"], processor: Processor, batch: int) -> Solver:
+def _with_reduction(problem: Problem, name: Name, processor: Processor, batch: int) -> Solver:
     order, banded = problem.order, problem.form == "band"
-    needs_tridiagonal = name == "qr" or (processor == "numpy" and 4 * problem.components > order + 4 * problem.spikes)
-    if banded and problem.rows <= (1 if needs_tridiagonal else _WIDEST_BISECTED):
+    if banded and problem.rows <= (1 if name == "qr" else _WIDEST_BISECTED):
         return Solver(name, "none", processor, batch, batch)
     if processor == "gpu":  # its library takes one matrix at a time
         return Solver(name, "lockstep" if order <= 2 or batch >= VECTOR else "lapack", processor, batch, batch)
-    if banded and problem.rows <= min(_WIDEST_CHASED, order // 3) and batch >= VECTOR and processor == "cpu":
+    if _can_be_chased(problem) and batch >= VECTOR:
         return Solver(name, "chase", processor, batch, batch)
-    if processor == "numpy":
-        lockstep = order <= _LARGEST_NUMPY_LOCKSTEP
-        group = power_of_two(_SLOW_CACHE / order**2)
-    else:
-        lockstep = order <= 2 or (order <= LONGEST_WRITTEN_SUM and batch >= VECTOR)
-        group = power_of_two(max(_FAST_CACHE // order**2, VECTOR if order <= LONGEST_WRITTEN_SUM else 8))
+    lockstep = order <= 2 or (order <= LONGEST_WRITTEN_SUM and batch >= VECTOR)
+    group = power_of_two(max(_FAST_CACHE // order**2, VECTOR if order <= LONGEST_WRITTEN_SUM else 8))
     return Solver(name, "lockstep" if lockstep else "lapack", processor, batch, group)
 
 
-def numpy_seconds(problem: Problem, solver: Solver, replicates: int) -> float:
-    """About how long NumPy takes. The formulas, in microseconds, are fitted to timings from n = 5 to 250."""
+def _can_be_chased(problem: Problem) -> bool:
+    return problem.form == "band" and problem.rows <= min(_WIDEST_CHASED, problem.order // 3)
+
+
+def _numpy_solvers(problem: Problem, replicates: float, batch: int | None) -> Iterator[Solver]:
+    """Every solver that can serve under NumPy, each with the batch that suits it."""
+
+    def solver(name: Name, reduction: Reduction, suitable: int) -> Solver:
+        size = batch or int(min(replicates, power_of_two(min(suitable, _NUMPY_ENTRIES / _entries(problem)))))
+        return Solver(name, reduction, "numpy", size, power_of_two(_SLOW_CACHE / 2 / problem.order**2))
+
+    if problem.form == "spherical":
+        yield solver("closed form", "none", _LARGEST_BATCH)
+        return
+    yield solver("svd", "none", _SLOW_CACHE // problem.order**2)
+    if problem.rows > problem.order:
+        return
+    batches: dict[Name, int] = {"qr": _LARGEST_BATCH, "bisection": _NUMPY_LANES // (problem.components + 1)}
+    for name, suitable in batches.items():
+        if name == "qr" and problem.vectors:
+            continue
+        if problem.form == "band" and problem.rows <= (1 if name == "qr" else _WIDEST_BISECTED):
+            yield solver(name, "none", suitable)
+        if _can_be_chased(problem):
+            yield solver(name, "chase", suitable)
+        yield solver(name, "lockstep", suitable)
+        if problem.order > 2:
+            yield solver(name, "lapack", suitable)
+
+
+def numpy_seconds(problem: Problem, solver: Solver, replicates: float) -> float:
+    """About how long NumPy takes. The formulas, in microseconds, are fitted to timings from n = 5 to 800."""
     n, p, k = problem.order, problem.rows, problem.components
     if solver.name == "closed form":
         each_batch, each_replicate = 300.0, 0.02 * n * p + 0.3 * p**2
     elif solver.name == "svd":
         each_batch, each_replicate = 500.0, 4 + 0.2 * n**2 + 0.0003 * n**3
     elif solver.name == "qr":
-        each_batch, each_replicate = 1000 + 18.0 * n**2, (0.016 + 0.005 * p) * n**2
-    else:  # the spikes stand apart from the start, and LAPACK places the others on a tridiagonal band
+        each_batch, each_replicate = 1000 + 20.0 * n**2, (0.016 + 0.005 * p) * n**2
+    else:  # the spikes stand apart from the start, and LAPACK places many others on a tridiagonal band
         width = p if solver.reduction == "none" else 1
-        steps = n * (0.3 if width == 1 or k == problem.spikes else 1) * (1 + width) / 2
-        each_batch, each_replicate = 1000 + 270 * steps, 0.14 * steps * (k + 1) + 0.01 * n**2 * (k > problem.spikes)
-    if solver.reduction != "none":
-        each_replicate += 0.002 * n**3 if solver.reduction == "lockstep" else 5 + 0.02 * n**2 + 0.00003 * n**3
-    return 1e-6 * (each_batch * math.ceil(replicates / solver.batch) + each_replicate * replicates)
+        placed = width == 1 and k > problem.spikes + FEW_EIGENVALUES
+        steps = n * (0.3 if placed or k == problem.spikes else 1) * (1 + width) / 2
+        each_batch, each_replicate = 1000 + 270 * steps, 0.12 * steps * (k + 1) + 0.01 * n**2 * placed
+    start = 0.0
+    if solver.reduction == "chase":
+        each_batch, each_replicate = each_batch + 40 * n**2 / p, each_replicate + 0.01 * p * n**2
+    elif solver.reduction == "lockstep":
+        each_batch, each_replicate = each_batch + 50 * n, each_replicate + 0.01 * n**2 + 0.002 * n**3
+    elif solver.reduction == "lapack":  # it needs SciPy, which takes a while to import
+        start, each_replicate = 1e5, each_replicate + 5 + 0.025 * n**2 + 0.00003 * n**3
+    return 1e-6 * (start + each_batch * math.ceil(replicates / solver.batch) + each_replicate * replicates)
 
 
 def choose_solver(
@@ -145,7 +180,7 @@ def choose_solver(
         minor: whether solving is so small a part of the job that only its time to compile matters.
     """
     if processor == "numpy":
-        batch = batch or int(min(replicates, max(_NUMPY_ENTRIES // _entries(problem), 1), _LARGEST_BATCH))
+        return min(_numpy_solvers(problem, replicates, batch), key=lambda x: numpy_seconds(problem, x, replicates))
     if problem.form == "spherical":
         fitting = power_of_two(_SLOW_CACHE / (problem.rows * (problem.order + problem.components)))
         batch = batch or (_bisection_batch(problem) if problem.writes_matrix else min(fitting, _LARGEST_TRIVIAL_BATCH))
@@ -155,15 +190,9 @@ def choose_solver(
     if batch is None:
         batch = _qr_batch(problem, replicates) if suits_qr else None
         suits_qr, batch = batch is not None, batch or _bisection_batch(problem)
-    by_svd = Solver("svd", "none", processor, batch, batch)
     if problem.rows > problem.order or (minor and processor == "cpu"):
-        return by_svd
-    if processor != "numpy":
-        return _with_reduction(problem, "qr" if suits_qr and batch >= QR_BATCH else "bisection", processor, batch)
-    candidates = [by_svd, _with_reduction(problem, "bisection", processor, batch)]
-    if not problem.vectors:
-        candidates.append(_with_reduction(problem, "qr", processor, batch))
-    return min(candidates, key=lambda solver: numpy_seconds(problem, solver, solver.batch))
+        return Solver("svd", "none", processor, batch, batch)
+    return _with_reduction(problem, "qr" if suits_qr and batch >= QR_BATCH else "bisection", processor, batch)
 
 
 def solvers_for_a_caller(problem: Problem, count: int, minor: bool) -> tuple[Solver, Solver]:
