@@ -32,7 +32,7 @@ CPU_OPTIONS: dict[str, Any] = {
     # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
     "xla_backend_optimization_level": 1,
 }
-_QUICK_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+_QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 @functools.cache

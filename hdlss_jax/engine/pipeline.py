@@ -66,7 +66,7 @@ def draw_batch(layout: Layout, constants: Constants, keys: Array, streamed: Arra
         for at in range(0, len(keys), group)
     ]
     axes = (0 if name == "gram" else -1 for name in Draws._fields)
-    return Draws(*(x[0] if x[0] is None else xp.concatenate(x, axis) for *x, axis in zip(*parts, axes, strict=True)))
+    return Draws._make(x[0] if x[0] is None else xp.concatenate(x, axis) for *x, axis in zip(*parts, axes, strict=True))
 
 
 def _draw(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:
