@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from hdlss_jax.inference.noise import gaussian_duals
-from hdlss_jax.model.scores import MultivariateT
+from hdlss_jax.engine.simulate import simulate
 from hdlss_jax.model.spiked import SpikedModel
+
+# This many splits give a mean to about 0.015. With many samples they are dear and vary less, so fewer are made.
+_MOST_SPLITS, _FEWEST_SPLITS, _SPLIT_BUDGET = 300, 4, 1e8
 
 
 def agreement(duals: np.ndarray) -> np.ndarray:
@@ -18,28 +20,17 @@ def agreement(duals: np.ndarray) -> np.ndarray:
     return np.minimum(abs(np.einsum("ri,rij,rj->r", weights[0], duals[:, :half, half:], weights[1])), 1)
 
 
-def _batches(n: int) -> list[int]:
-    """Batch sizes for a mean with an error near 0.01, or fewer draws where they are dear."""
-    total, size = int(np.clip(1e9 / n**3, 8, 600)), max(1, 2**21 // n**2)
-    return [min(size, total - start) for start in range(0, total, size)]
+def _splits(n: int) -> int:
+    return int(np.clip(_SPLIT_BUDGET / n**3, _FEWEST_SPLITS, _MOST_SPLITS))
 
 
 def observed_agreement(rng: np.random.Generator, gram: np.ndarray) -> float:
     """The mean over random halves of the data."""
-    found = []
-    for count in _batches(len(gram)):
-        order = rng.random((count, len(gram))).argsort(1)
-        found.append(agreement(gram[order[:, :, None], order[:, None]]))
-    return float(np.concatenate(found).mean())
+    order = rng.random((_splits(len(gram)), len(gram))).argsort(1)
+    return float(agreement(gram[order[:, :, None], order[:, None]]).mean())
 
 
-def predicted_agreement(rng: np.random.Generator, model: SpikedModel, n: int, d: int) -> float:
+def predicted_agreement(seed: int, model: SpikedModel, n: int, d: int) -> float:
     """The mean over data sets from a fitted model."""
-    found = []
-    for count in _batches(n):
-        duals = gaussian_duals(rng, count, n, model.eigenvalues(d) / model.tail_factor, model.spectrum(d))
-        if isinstance(model.scores, MultivariateT):
-            scales = rng.chisquare(model.scores.df, (count, n)) ** -0.5
-            duals *= scales[:, None] * scales[:, :, None]
-        found.append(agreement(duals))
-    return float(np.concatenate(found).mean())
+    result = simulate(model, n=n, d=d, replicates=_splits(n), seed=seed, components=1, keep=["dual"], method="exact")
+    return float(agreement(np.asarray(result.dual)).mean())

@@ -14,12 +14,16 @@ _PRIOR_COUNT = 2
 _INSPECTED = 20_000
 # On a curve, a variable differs from its neighbour by less than this share of what it does from a distant one.
 _CURVE_ROUGHNESS = 0.25
-# Raw measurements: the top 5% of variables have this many times the level, and the spread, of the lower quarter.
-# Logged intensities, proportions of methylation and genotypes stay below one ratio or the other, or below the peak.
-_LEVEL_RATIO, _SPREAD_RATIO, _LEAST_PEAK = 5, 2.5, 2
-# Counts show their depth even when all variables have one level: the totals' variance is then this many times
-# what independent variables would give.
-_DEPTH_EXCESS = 10
+# In raw measurements the top 2% of variables have this many times the upper quartile's level, and this many times the
+# spread of the lower half. Logged intensities and proportions of methylation fall short of the first ratio.
+_LEVEL_RATIO, _SPREAD_RATIO = 2.5, 3
+# Logarithms of counts stay below this, which is 2²⁵ counts, and genotypes end at 2.
+_LARGEST_LOGARITHM, _LARGEST_GENOTYPE = 25, 2
+# Whole numbers are intensities, not counts, if this share of them was raised to a floor above this value.
+_FLOORED_SHARE, _LEAST_FLOOR = 0.01, 5
+# Counts show their depth even when all variables have one level. The totals then differ by this share of their mean,
+# and their variance is this many times what independent variables would give.
+_DEPTH_SPREAD, _DEPTH_EXCESS = 0.1, 10
 # Standard deviations this many times apart mean other units: one variable then outweighs 900 others.
 _UNIT_RATIO = 30
 # A mean is away from the others' if it is this many standard errors from them.
@@ -70,7 +74,11 @@ class Transformation:
             "log-cpm": f"all this is for the natural logarithms of the counts per million{shift}",
             "scale": "all this is for the variables divided by their standard deviations",
         }[self.name]
-        why = f" It was chosen because {self.reason}; the transform 'none' keeps them raw." if self.reason else ""
+        why = (
+            f" It was chosen because {self.reason}; the transform 'none' leaves them as they are."
+            if self.reason
+            else ""
+        )
         return f"Transform: {self.name}, so {done}.{why}"
 
 
@@ -96,12 +104,18 @@ def _is_curve(x: np.ndarray) -> bool:
 def _spread_grows_with_level(x: np.ndarray) -> bool:
     """Whether the variables with large means also vary far more, as counts and raw intensities do."""
     means, deviations = x.mean(0), x.std(0)
-    low, high = means <= np.quantile(means, 0.25), means >= np.quantile(means, 0.95)
+    median, quartile, top = np.quantile(means, [0.5, 0.75, 0.98])
     return bool(
-        np.median(means[high]) > max(_LEVEL_RATIO * abs(np.median(means[low])), _LEAST_PEAK)
-        and np.median(deviations[high]) > _SPREAD_RATIO * np.median(deviations[low])
-        and np.mean(means > 0) > 0.75
+        np.mean(means > 0) > 0.75
+        and np.median(means[means >= top]) > _LEVEL_RATIO * quartile
+        and np.median(deviations[means >= top]) > _SPREAD_RATIO * np.median(deviations[means <= median])
     )
+
+
+def _varies_in_depth(x: np.ndarray) -> bool:
+    """Whether the samples' totals differ as libraries of different sizes do."""
+    totals = x.sum(1)
+    return bool(totals.std() > _DEPTH_SPREAD * totals.mean() and totals.var() > _DEPTH_EXCESS * x.var(0).sum())
 
 
 def _has_mixed_units(x: np.ndarray) -> bool:
@@ -130,14 +144,17 @@ def _usual_transform(x: np.ndarray) -> tuple[str, str]:
     part = part[:, part.std(0) > 1e-12 * abs(part).max(0)]
     if part.shape[1] < 3 or _is_curve(part):
         return "none", ""
-    is_raw = _spread_grows_with_level(part)
-    if part.min() >= 0 and x.min() >= 0:
-        is_whole = part.max() > _LEAST_PEAK and np.array_equal(part, part.round())
-        if is_whole and (is_raw or part.sum(1).var() > _DEPTH_EXCESS * part.var(0).sum()):
+    lowest, highest = x.min(), x.max()
+    is_floored = lowest > _LEAST_FLOOR and np.mean(part == lowest) > _FLOORED_SHARE
+    if lowest >= 0 and not is_floored and np.array_equal(part, part.round()):
+        if highest <= _LARGEST_GENOTYPE:
+            return "none", ""
+        if _spread_grows_with_level(part) or (highest > _LARGEST_LOGARITHM and _varies_in_depth(part)):
             return "log-cpm", "the values look like counts, whose first component would be the library size"
-        if is_raw:
+    may_be_logged = lowest <= 0 and 1 < highest < _LARGEST_LOGARITHM
+    if not may_be_logged and _spread_grows_with_level(part):
+        if lowest >= 0:
             return "log", "the values look like raw intensities, of which the largest few would make the components"
-    elif is_raw:
         raise InputError(
             "X's large variables vary most, as raw intensities or mixed units do, but some values are negative; "
             "choose transform='scale' or 'none', or raise the values to a floor for 'log'"
