@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import hdlss_jax as hd
 
@@ -11,8 +12,8 @@ X = np.random.default_rng(0).standard_normal((12, 13_001)) * np.append([300, 100
 
 
 @pytest.fixture(autouse=True)
-def several_blocks_and_a_ragged_one(monkeypatch):
-    monkeypatch.setattr("hdlss_jax.data.pca._BLOCK_CELLS", 2**15)
+def several_slabs_and_a_ragged_one(monkeypatch):
+    monkeypatch.setattr("hdlss_jax.data.pca._SLAB_CELLS", 2**15)
 
 
 def assert_matches_svd(found, x, center=True, tolerance=1e-9):
@@ -33,16 +34,39 @@ def test_matches_the_svd(x, center):
     assert_matches_svd(hd.dual_pca(x, center, loadings=True), x, center)
 
 
-@pytest.mark.parametrize("wrap", [jnp.asarray, pd.DataFrame, lambda x: pd.DataFrame(x).convert_dtypes(), list])
+@pytest.mark.parametrize(
+    "wrap",
+    [jnp.asarray, pd.DataFrame, lambda x: pd.DataFrame(x).convert_dtypes(), list, sparse.csr_matrix, sparse.coo_array],
+)
 def test_takes_other_containers(wrap):
     x = X[:, :50].astype(np.float32)
     assert_matches_svd(hd.dual_pca(wrap(x), loadings=True), x)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_matrix])
+def test_takes_anndata(wrap):
+    import anndata
+
+    assert_matches_svd(hd.dual_pca(anndata.AnnData(wrap(X[:, :50])), loadings=True), X[:, :50])
+
+
+@pytest.mark.parametrize("shape", [(7, 60), (60, 7)])
+@pytest.mark.parametrize("value", [0.1, np.float32(1e5 / 3), np.linspace(0.1, 9e9, 420)])
+def test_equal_samples_have_no_component(shape, value):
+    found = hd.dual_pca(np.tile(np.resize(value, shape[1]), (shape[0], 1)), loadings=True)
+    assert (found.scores.shape, found.loadings.shape) == ((shape[0], 0), (0, shape[1]))
+    assert found.total_variance == 0 and found.explained.size == 0
+
+
+def test_huge_constant_variables_add_nothing():
+    found = hd.dual_pca(np.hstack([X[:7, :3], np.full((7, 60), 1e18 / 3)]))
+    np.testing.assert_allclose(found.eigenvalues, hd.dual_pca(X[:7, :3]).eigenvalues, rtol=1e-9)
+
+
 def test_a_few_components_of_many_samples(monkeypatch):
     x = X.reshape(-1)[:2400].reshape(40, 60)
     whole = hd.dual_pca(x, loadings=True)
-    monkeypatch.setattr("hdlss_jax.data.pca._LARGE", 40)
+    monkeypatch.setattr("hdlss_jax.data.pca._PARTIAL_EIGH_ORDER", 40)
     found = hd.dual_pca(x, components=3, loadings=True)
     np.testing.assert_allclose(found.scores, whole.scores[:, :3], atol=1e-8)
     np.testing.assert_allclose(found.loadings, whole.loadings[:3], atol=1e-10)
@@ -103,6 +127,7 @@ def with_cell(value):
         (with_cell(1e200), "too large"),
         (X.T, "which axis"),
         (X[0], "shape"),
+        (sparse.coo_array((100, 10**13)), "keep fewer variables"),
         (X[:1], "one sample"),
         (X * 1j, "real numbers"),
         ("data.csv", "read_matrix"),

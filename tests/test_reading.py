@@ -1,34 +1,16 @@
-import gzip
-import pickle
-import subprocess
-import sys
+"""Plain tables: the ways they are written, and the cells that are refused."""
+
+import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from small_tables import COUNTS, GENES, IDS, SAMPLES, X, cells, tall, text, wide, with_column
+from small_tables import write_and_read as write_and_read
 
 import hdlss_jax as hd
-
-X = np.random.default_rng(0).normal(3, 900, (6, 40)).round(4)
-COUNTS = np.random.default_rng(1).poisson(8, (6, 40))
-SAMPLES, GENES = [f"S{j}" for j in range(6)], [f"g{i}" for i in range(40)]
-IDS = [str(7000 + i * 37 % 101) for i in range(40)]
-
-
-def cells(x):
-    return [[repr(value) for value in row] for row in x.tolist()]
-
-
-def wide(x=X):
-    return [["name", *GENES]] + [[name, *row] for name, row in zip(SAMPLES, cells(x), strict=True)]
-
-
-def tall(x=X, corner="gene", names=GENES):
-    return [[corner, *SAMPLES]] + [[name, *row] for name, row in zip(names, cells(x.T), strict=True)]
-
-
-def text(rows, separator=",", cell=str):
-    return "".join(separator.join(map(cell, row)) + "\n" for row in rows)
+from hdlss_jax.cli.main import run
 
 
 def comma(cell):
@@ -37,20 +19,6 @@ def comma(cell):
 
 def grouped(cell):
     return f"{float(cell):,}" if "." in cell else cell
-
-
-def with_column(rows, place, name, values):
-    return [[*row[:place], value, *row[place:]] for row, value in zip(rows, [name, *values], strict=True)]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.txt", **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return hd.read_matrix(path, **options)
-
-    return read
 
 
 FORMS = {
@@ -82,6 +50,11 @@ FORMS = {
     "line break in a label": lambda rows: text([*rows[:2], ['"two\nlines"', *rows[2][1:]], *rows[3:]]),
     "label like a comment": lambda rows: text([rows[0], ["#1", *rows[1][1:]], *rows[2:]]),
     "numbers for names": lambda rows: text([[rows[0][0], *IDS[: len(rows[0]) - 1]], *rows[1:]]),
+    "units": lambda rows: text([rows[0], ["", *["mg/l"] * (len(rows[0]) - 1)], *rows[1:]]),
+    "a few units": lambda rows: text([rows[0], ["unit", "%", *[""] * (len(rows[0]) - 2)], *rows[1:]]),
+    "no units": lambda rows: text([rows[0], ["-"] * len(rows[0]), *rows[1:]]),
+    "empty columns": lambda rows: text(with_column([[*row, ""] for row in rows], 3, "CCS", [""] * (len(rows) - 1))),
+    "long preamble": lambda rows: "@attribute x numeric\n" * 300 + text(rows),
     "no header": lambda rows: text(rows[1:]),
     "bare": lambda rows: text([row[1:] for row in rows[1:]], " "),
     "bare decimal commas": lambda rows: text([row[1:] for row in rows[1:]], ";", comma),
@@ -100,63 +73,12 @@ def test_counts_are_data(read, form, layout):
     np.testing.assert_array_equal(read(FORMS[form](layout(COUNTS))), COUNTS)
 
 
-def test_gct_with_stray_quotes(read):
-    notes = ['"opens', 'B" subunit', "na", 'closes"', 'an "a" form'] + ["a, b; c"] * 35
-    found = read("#1.2\n40\t6\n" + text(with_column(tall(corner="Name"), 1, "Description", notes), "\t"), "a.gct")
-    np.testing.assert_array_equal(found, X)
-    assert (found.source.samples, found.source.variables) == (tuple(SAMPLES), tuple(GENES))
-    assert str(found.source) == (
-        "Read 6 samples (the file's columns) of 40 variables from a.gct. It has tabs between cells and the header "
-        "on line 3. Columns set aside as labels: 'Name', 'Description'. Lines skipped: 1-2."
-    )
-
-
-def test_series_matrix_with_numbers_above_the_header(read):
-    above = text([["!Title", '"A, B"'], ["!Zip"] + ['"3002"'] * 6, ["!Rows"] + ['"40"'] * 6, ["!begin"]], "\t")
-    content = above + text(tall(corner='"ID_REF"', names=IDS), "\t") + "!end\n"
-    found = read(gzip.compress(content.encode()), "series.TXT.GZ")
-    np.testing.assert_array_equal(found, X)
-    assert found.source.labels == {"ID_REF": tuple(IDS)}
-
-
 @pytest.mark.parametrize("index", [False, True])
 @pytest.mark.parametrize("header", [False, True])
 @pytest.mark.parametrize("x", [X, X.T, COUNTS, COUNTS.T], ids=["wide", "tall", "wide counts", "tall counts"])
 def test_what_pandas_writes(read, x, header, index):
     found = read(pd.DataFrame(x).to_csv(header=header, index=index))
     np.testing.assert_array_equal(found, x if len(x) == 6 else x.T)
-
-
-@pytest.mark.parametrize(
-    ("rows", "x"),
-    [
-        (tall(corner="thing", names=IDS), X),
-        (tall(names=IDS)[1:], X),
-        (tall(COUNTS, "ENTREZ_ID", IDS), COUNTS),
-        (tall(COUNTS, "thing", sorted(IDS)), COUNTS),
-        (tall(corner="nm", names=[str(400 + i / 2) for i in range(40)]), X),
-        (with_column(tall(), 4, "thing", IDS), X),
-        (with_column(wide(), 41, "CLASS", "010011"), X),
-        (with_column(wide(), 1, "when", [f"0{i}.02.2024" for i in range(1, 7)]), X),
-        (with_column(wide(), 1, "Patient ID", IDS[:6]), X),
-    ],
-)
-def test_numeric_ids_are_set_aside(read, rows, x):
-    found = read(text(rows))
-    np.testing.assert_array_equal(found, x)
-    assert any(values[0][0].isdigit() for values in found.source.labels.values())
-
-
-@pytest.mark.parametrize(
-    ("rows", "x", "place"),
-    [(tall(COUNTS, "thing", IDS), COUNTS, 1), (with_column(wide(), 41, "kind", "010011"), X, 42)],
-)
-def test_a_column_that_may_be_ids_is_asked_about(read, rows, x, place):
-    with pytest.raises(hd.InputError, match=f"column {place} .* set labels to {place}"):
-        read(text(rows))
-    np.testing.assert_array_equal(read(text(rows), labels=place), x)
-    np.testing.assert_array_equal(read(text(rows), labels=[rows[0][place - 1].upper()]), x)
-    assert read(text(rows), labels=()).size > x.size
 
 
 @pytest.mark.parametrize("layout", [wide, tall])
@@ -170,7 +92,7 @@ def test_a_bad_cell_is_refused_with_its_place(read, layout, bad, row, column):
         read(text(rows, "\t"))
 
 
-@pytest.mark.parametrize("bad", ["", "NA", "low", "5%"])
+@pytest.mark.parametrize("bad", ["", "NA", "low", "5%", "2.5 mg"])
 def test_a_mostly_bad_sample_does_not_become_a_label(read, bad):
     rows = tall()
     for row in rows[1:31]:
@@ -227,67 +149,6 @@ def test_a_given_decimal_mark_does_not_excuse_a_stray_point(read):
     np.testing.assert_array_equal(read(text(wide(), "\t", grouped), decimal="."), X)
 
 
-FLOATS = [f"{100 + i * 37 % 101 * 1.37:.2f}" for i in range(40)]
-
-
-@pytest.mark.parametrize("x", [X, COUNTS], ids=["floats", "counts"])
-@pytest.mark.parametrize("name", ["Wavelength (nm)", "nm", "Raman shift", "energy"])
-def test_a_sorted_first_column_is_an_axis(read, x, name):
-    np.testing.assert_array_equal(read(text(tall(x, name, sorted(FLOATS)))), x)
-
-
-def test_a_table_sorted_by_a_sample_keeps_it(read):
-    x = X[:, np.argsort(X[0])]
-    np.testing.assert_array_equal(read(text([row[1:] for row in tall(x)])), x)
-
-
-@pytest.mark.parametrize(
-    ("layout", "x", "extra"),
-    [
-        (tall, X, {"mz": FLOATS, "rt": FLOATS[::-1]}),
-        (tall, COUNTS, {"thing": FLOATS}),
-        (tall, COUNTS, {"thing": [IDS[0], *IDS[:-1]]}),
-        (wide, X, {"ID": FLOATS[:6]}),
-        (wide, X, {"sample_id": ["1.1", "2.1", "1.2", "2.2", "3.2", "3.1"]}),
-        (wide, X, {"Age": FLOATS[:6]}),
-        (wide, X, {"BMI": FLOATS[:6], "tumour": "010011"}),
-        (wide, X, dict.fromkeys(["tumour", "stage", "smoker", "grade", "days"], "310211")),
-        (wide, X, dict.fromkeys(["q1", "q2", "q3"], "310211")),
-        (wide, COUNTS, {"tumour": "010011"}),
-    ],
-)
-def test_annotations_before_the_data_are_asked_about(read, layout, x, extra):
-    rows, places = layout(x), range(2, len(extra) + 2)
-    for place, (name, values) in enumerate(extra.items(), 1):
-        rows = with_column(rows, place, name, values)
-    with pytest.raises(hd.InputError, match=f"column 2 .* set labels to {','.join(map(str, places))} if"):
-        read(text(rows))
-    np.testing.assert_array_equal(read(text(rows), labels=places), x)
-
-
-def test_labels_add_to_those_recognised(read):
-    content = text(tall(corner="ID_REF", names=IDS))
-    np.testing.assert_array_equal(read(content, labels="S5"), X[:5])
-    assert read(content, labels=["S5", "none"]).source.samples == ("ID_REF", *SAMPLES[:5])
-    rows = tall(COUNTS, "Geneid")
-    for name in ("Length", "Entrez_Gene", "End", "Start"):
-        rows = with_column(rows, 1, name, [IDS[0], *IDS[:-1]])
-    np.testing.assert_array_equal(read(text(rows), labels="Length"), COUNTS)
-
-
-@pytest.mark.parametrize("names", [["ID_001", "ID_002", *SAMPLES[2:]], [f"ID_{j}" for j in range(6)]])
-def test_samples_named_like_ids_are_data(read, names):
-    np.testing.assert_array_equal(read(text([["gene", *names], *tall(COUNTS)[1:]])), COUNTS)
-
-
-def test_a_gene_named_like_a_label_is_not_dropped(read):
-    rows = wide(COUNTS)
-    rows[0][9] = "AGE"
-    with pytest.raises(hd.InputError, match=r"column 10 .* or to none"):
-        read(text(rows))
-    np.testing.assert_array_equal(read(text(rows), labels="none"), COUNTS)
-
-
 @pytest.mark.parametrize("bad", ["BDL", "<LOD", "LOQ", "Filtered", "low"])
 @pytest.mark.parametrize(("x", "count"), [(COUNTS, 24), (X, 37)], ids=["counts", "floats"])
 def test_a_sample_below_detection_is_refused(read, x, count, bad):
@@ -308,36 +169,6 @@ def test_an_empty_sample_is_told_from_a_note(read):
     with pytest.raises(hd.InputError, match=r"line 8, column 2 .* is empty"):
         read(text([*rows, ["Patient 11"] + [""] * 40]))
     np.testing.assert_array_equal(read(text([*rows, ["Exported on a Monday"] + [""] * 40])), X)
-
-
-@pytest.mark.parametrize("x", [X, COUNTS], ids=["floats", "counts"])
-@pytest.mark.parametrize(("layout", "axis"), [(wide, 0), (tall, 1)])
-def test_summary_and_class_rows_are_skipped(read, x, layout, axis):
-    header, *body = layout(x)
-    total, mean, sd, top = cells(np.array([f(x, axis) for f in (np.sum, np.mean, np.std, np.max)]).round(2))
-    classes = [str(i % 2) for i in range(len(total))]
-    for above, below in [
-        ([], [["", *total]]),
-        ([], [["", *mean]]),
-        ([], [["Mean", *mean], ["SD", *sd]]),
-        ([], [["Median", *mean], ["std", *sd], ["Max", *top]]),
-        ([["class", *classes], ["age", *FLOATS[: len(total)]]], []),
-    ]:
-        found = read(text([header, *above, *body, *below]))
-        np.testing.assert_array_equal(found, x)
-        assert len(found.source.skipped_lines) == len(above + below)
-    with pytest.raises(hd.InputError, match=rf"line {len(body) + 2} \('All'\) holds the sums or means"):
-        read(text([header, *body, ["All", *total]]))
-    with pytest.raises(hd.InputError, match=r"line 5 \('Subtotal'\) is named like a summary"):
-        read(text([header, *body[:3], ["Subtotal", *total], *body[3:]]))
-
-
-def test_a_row_that_may_be_classes_is_asked_about(read):
-    header, *body = tall()
-    content = text([header, ["tumour", *"010011"], *body])
-    with pytest.raises(hd.InputError, match=r"line 2 \('tumour'\) holds whole numbers"):
-        read(content)
-    np.testing.assert_array_equal(read(content, labels=())[:, 1:], X)
 
 
 @pytest.mark.parametrize("odd", ["−1.5", "inf", "1e999", "1_5", ""])
@@ -366,37 +197,63 @@ def test_options_replace_the_guesses(read):
     np.testing.assert_array_equal(read(text(wide()).encode("utf-16"), encoding="utf-16"), X)
 
 
-def test_npy_is_mapped_and_behaves_as_an_array(tmp_path, read):
-    np.save(tmp_path / "x.npy", X.T)
-    found = hd.read_matrix(tmp_path / "x.npy")
-    np.testing.assert_array_equal(found, X)
-    assert not found.flags.owndata and not found.flags.writeable
-    assert type(found + 1) is np.ndarray and type(found.sum()) is np.float64
-    assert found.source.samples_in == "columns" and found[:2].source is None
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)), X)
-    np.testing.assert_array_equal(read(gzip.compress((tmp_path / "x.npy").read_bytes()), "x.npy.gz"), X)
+@pytest.mark.parametrize("mark", ["", "NA", "null", "<LOD", "-inf"])
+@pytest.mark.parametrize("layout", [wide, tall])
+def test_incomplete_variables_can_be_dropped(read, layout, mark):
+    content = text(layout())
+    for value in (X[0, 0], X[2, 7], X[5, 39]):
+        content = content.replace(str(value), mark)
+    with pytest.raises(hd.InputError, match="set missing to drop"):
+        read(content)
+    found = read(content, missing="drop")
+    np.testing.assert_array_equal(found, np.delete(X, [0, 7, 39], 1))
+    assert found.source.dropped == ("g0", "g7", "g39") and "missing values: g0, g7, g39" in str(found.source)
+    assert found.source.variables[:2] == ("g1", "g2")
+    assert len(next(iter(found.source.labels.values()))) == (6 if layout is wide else 37)
+
+
+def test_dropping_excuses_no_typo_short_row_or_empty_sample(read):
+    content = text(tall())
+    with pytest.raises(hd.InputError, match="line 9, column 4"):
+        read(content.replace(str(X[2, 7]), "7.l5"), missing="drop")
+    with pytest.raises(hd.InputError, match="line 41 has 6 cells"):
+        read(content[: content.rindex(",")], missing="drop")
+    with pytest.raises(hd.InputError, match="sample 3 has the most gaps"):
+        read(text(with_column(tall(), 3, "S9", ["NA"] * 40)), missing="drop")
+
+
+def test_a_long_table_with_gaps_keeps_every_digit(read):
+    x = np.random.default_rng(3).lognormal(0, 8, (2500, 4))
+    x[np.random.default_rng(4).random(x.shape) < 0.02] = np.nan
+    content = pd.DataFrame(x, [f"g{i}" for i in range(2500)], SAMPLES[:4]).to_csv(na_rep="NA")
+    np.testing.assert_array_equal(read(content, missing="drop"), x[np.isfinite(x).all(1)].T)
 
 
 @pytest.mark.parametrize(
-    ("content", "name", "options", "message"),
-    [
-        ("", "a.csv", {}, "is empty"),
-        ("a,b\nc,d\n", "a.csv", {}, "no table of numbers"),
-        ("1\n2\n3\n", "a.csv", {}, "2 × 2 or more"),
-        ("1,2\n3,4\n".encode("utf-16"), "a.csv", {}, "set encoding"),
-        ("1,2\n3,4\n", "a.csv.gz", {}, "cannot be read"),
-        ("1,2\n3,4\n", "a.npy", {}, "cannot be read"),
-        ("1,2\n3,4\n", "a.csv", {"encoding": "nope"}, "unknown encoding"),
-        ("1,2\n3,4\n", "a.csv", {"labels": "id"}, "not in the header"),
-        ("1,2\n3,4\n", "a.csv", {"samples": "both"}, "samples must be"),
-        ("1,2\n3,4\n", "a.csv", {"separator": "::"}, "one character"),
-    ],
+    "columns", ["g1?", "G1?", r"^g1\d$", "g1.+", re.compile("g1."), GENES[10:20], range(12, 22), ["g1[0-4]", "g1[5-9]"]]
 )
-def test_refusals(read, content, name, options, message):
-    with pytest.raises(hd.InputError, match=message):
-        read(content, name, **options)
+def test_columns_picks_the_data(read, columns):
+    found = read(text(with_column(wide(), 41, "mixed", ["4;2", "3", "", "1", "2", "7"])), columns=columns)
+    np.testing.assert_array_equal(found, X[:, 10:20])
+    assert (found.source.samples, found.source.variables) == (tuple(SAMPLES), tuple(GENES[10:20]))
 
 
-def test_reading_and_pca_need_no_jax():
-    code = "import sys, hdlss_jax as hd; hd.read_matrix, hd.dual_pca; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize("columns", ["h*", "g(", ["g1", "h1"], [], 42])
+def test_columns_that_match_nothing_are_refused(read, columns):
+    with pytest.raises(hd.InputError, match="columns"):
+        read(text(wide()), columns=columns)
+
+
+def test_the_flags_reach_the_reader_and_the_fit(tmp_path, capsys):
+    x = np.exp(np.random.default_rng(5).normal(size=(6, 40)) + 3 * np.arange(6)[:, None] % 2)
+    rows = with_column(tall(x), 7, "score", IDS)
+    rows[5][2], path = "NA", tmp_path / "x.txt"
+    path.write_text(text([rows[0], ["dose", *"1122339"], *rows[1:]], "\t"))
+    flags = [str(path), "--columns", "2-7", "--missing", "drop", "--skip", "2", "--separator", "tab", "--spikes", "1"]
+    for choice, name in ((["--log"], "log"), (["--transform", "scale"], "scale")):
+        assert run(["fit", *flags, "--replicates", "100", "--json", *choice]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        assert (printed["d"], printed["transform"], printed["source"]["dropped"]) == (39, name, ["g4"])
+    for command in (["fit"], ["plan", "--angle", "0.5"]):
+        assert run([*command, *flags, "--log", "--transform", "none"]) == 2
+        assert "--log means --transform log" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,7 +14,7 @@ from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json
 
 _MODEL = ("sigma2", "alpha", "tau2", "tail", "scores", "spike_scores")
-_READING = ("spikes", "log", "samples", "labels", "header", "separator", "decimal", "encoding")
+_FITTING = ("spikes", "transform", "log", *f.READING)
 
 
 def _radians(text: str) -> float:
@@ -45,10 +45,15 @@ def plan(
     scores: o.Scores = "gaussian",
     spike_scores: o.SpikeScores = None,
     spikes: f.Spikes = None,
+    transform: f.Transform = None,
     log: f.Log = False,
+    columns: f.Columns = None,
+    missing: f.Missing = "refuse",
     samples: f.Samples = None,
     labels: f.Labels = None,
     header: f.Header = None,
+    skip: f.Skip = None,
+    key: f.Key = None,
     separator: f.Separator = None,
     decimal: f.Decimal = None,
     encoding: f.Encoding = "utf-8-sig",
@@ -56,26 +61,21 @@ def plan(
     json: o.Json = False,
 ) -> None:
     """The number of samples that brings a component within an angle of the truth, from a model or pilot data."""
-    for name in _MODEL if file else _READING:
+    for name in _MODEL if file else _FITTING:
         if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
             reason = "describes a model, so it cannot go with a file" if file else "needs a file"
             raise InputError(f"--{name.replace('_', '-')} {reason}")
     target, numbers = _radians(angle), o.numbers(d=d, probability=probability, seed=seed)
+    pilot = f.fit_file(file, context, spikes=spikes, seed=seed) if file else None
+    model = pilot.model if pilot else o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
+    component = integer("--pc", o.number("pc", pc), 1, max(model.m, 1)) - 1
     from hdlss_jax import inference
 
-    source: Any
-    if file:
-        reading = {"samples": samples, "header": header, "decimal": decimal, "encoding": encoding}
-        fitting = o.numbers(spikes=spikes, seed=seed)
-        x = f.load(file, fitting.get("spikes"), log, labels, separator, **reading)
-        source = inference.fit(x, **fitting)
-        model, preface = source.model, f"{x.source}\nSpikes fitted: {source.spikes}.\n"
-    else:
-        model = source = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
-        preface = ""
-    component = integer("--pc", o.number("pc", pc), 1, model.m) - 1
-    found = inference.plan(source, target, component=component, subspace=subspace, center=center, **numbers)
+    size = inference.plan(pilot or model, target, component=component, subspace=subspace, center=center, **numbers)
     if json:
-        print_json(dataclasses.asdict(found) | {"model": repr(model)})
+        fitted = {"transform": pilot.transformation.name} if pilot else {}
+        print_json(dataclasses.asdict(size) | {"model": repr(model)} | fitted)
+    elif pilot:
+        print(f"{pilot.source}\n{pilot.transformation.describe()}\nSpikes fitted: {pilot.spikes}.\n{size}")
     else:
-        print(f"{preface}{found}")
+        print(size)

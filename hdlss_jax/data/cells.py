@@ -1,13 +1,11 @@
-"""Lines of delimited text as a grid of cells: the separator, the decimal mark, and what each cell holds."""
+"""Lines of delimited text as cells: the separator, the decimal mark, and what each cell holds."""
 
 import contextlib
 import csv
-import dataclasses
-import functools
-import math
+import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from itertools import compress, pairwise, repeat
 
 import numpy as np
 
@@ -15,251 +13,166 @@ from hdlss_jax._checks import InputError, brief
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 NUMBER, EMPTY, MISSING, MISTYPED, TEXT = range(5)
+JOINT = "\x01"  # replaces the separator once quotes are resolved; no cell holds it
+BLANK = f' \t,;|"\x1a\xa0{JOINT}-'  # a line of nothing else is empty
+Lines = dict[int, str]  # by their numbers in the file, from 1
 
-_MISSING = re.compile(
-    r"n[./]?[ad]\.?|[-+]?(nan|inf(inity)?)|null|none|missing|<na>|#[a-z/0]+[!?]?|[-–—.?*]+"
-    r"|[<>]? ?[lu]?lo[dq]|b[dq]l|blq|filtered",
-    re.I,
-)
-_NUMERIC = re.compile(r"[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*", re.I)
+_UNDETECTED = "[<>]? ?[lu]?lo[dq]|b[dq]l|blq|filtered|missing"
+_MISSING = re.compile(rf"<?n[./]?[ad][.>]?|[-+]?(nan|inf)|null|none|#[a-z/0]+[!?]?|[-–—.?*]+|{_UNDETECTED}", re.I)
+_DATE, _WITH_UNIT = r"\d\d?\.\d\d?\.\d{4}$", r"-?\d+[.,]\d+ [^\W\d][\w/]{0,5}"
+_DIGITS = re.compile(rf"(?!{_DATE})[-+−(<>$€£ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£* ]*|{_WITH_UNIT}", re.I)
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
-_WORDS = re.compile(r'"[^"]*"(?!\S)|\S+')
-_PART = "\0"  # between the cells of a parted line; no file holds it
-_SWAP = str.maketrans(",.", ".,")
-_BLOCK_CELLS, _FEW_CELLS = 2**16, 2**9
-_CUT = 2000
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1000  # enough to show how a file is written, at no cost in time
+_FEW_CELLS = 2**9  # this few are read one by one faster than by another call to a parser
+_MANY_CELLS, _LONG_TABLE = 2**21, 1000  # the most cells to copy at once, and the fewest lines that repay pandas
 
 
-def split(line: str, separator: str, most: int = -1) -> list[str]:
-    """One line's cells. Lines are split one by one, so that a stray quote cannot swallow the rows after it."""
-    if '"' not in line or separator == _PART:
-        return line.split(None if separator == " " else separator, most)
-    if separator != " ":
+def _joined(line: str, separator: str) -> str:
+    """A line with JOINT between its cells. Each is split alone, so that a stray quote cannot swallow those after it."""
+    if separator == " ":
+        return JOINT.join(re.findall(r'"[^"]*"(?!\S)|\S+', line) if '"' in line else line.split()).replace('"', "")
+    if '"' in line and separator != JOINT:
         with contextlib.suppress(csv.Error):
-            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
-    return [cell.strip().strip('"') for cell in (_WORDS.findall(line) if separator == " " else line.split(separator))]
+            return JOINT.join(next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)))
+    return line.replace(separator, JOINT).replace('"', "")
 
 
-def _pick(lines: Iterable[str], separator: str, columns: list[int]) -> Iterator[str]:
-    """Some cells of each line in turn. Lines are split no further than need be, and a short one has empty cells."""
-    reach = max(columns) + 1
-    for line in lines:
-        cells = split(line, separator, reach)
-        for column in columns:
-            yield cells[column].strip() if column < len(cells) else ""
+def _numbers_in(line: str, separator: str) -> list[str]:
+    """The cells near the start of a line that look like numbers."""
+    cells = _joined(line[:_SAMPLE_CHARACTERS], separator).split(JOINT)[: -1 if len(line) > _SAMPLE_CHARACTERS else None]
+    return [cell.strip() for cell in cells if _DIGITS.fullmatch(cell.strip())]
 
 
-def _spread(lines: list[str]) -> list[str]:
-    """Up to 100 lines from all over the file, cut short."""
-    return [line[:_CUT] for line in lines[:: -(-len(lines) // 100)]]
+def _find_separator(lines: list[str]) -> str:
+    """The separator that leaves most characters in numbers, over the lines that it cuts into equally many cells."""
+    unquoted, merits = [re.sub('"[^"]*"', "x", line) for line in lines], {}
+    for separator in SEPARATORS:
+        totals: Counter[int] = Counter()
+        for line, bare in zip(lines, unquoted, strict=True):
+            if cuts := len(bare.split()) - 1 if separator == " " else bare.count(separator):
+                totals[cuts] += sum(len(cell) + 1 for cell in _numbers_in(line, separator) if " " not in cell)
+        merits[separator] = max(totals.values(), default=0)
+    # Spaces after commas make both look right, so the earlier one wins a close contest. Labels hold no tabs.
+    return next(mark for mark in merits if merits[mark] >= (0.1 if mark == "\t" else 0.7) * max(merits.values()))
 
 
-def find_separator(lines: list[str]) -> str:
-    """The separator that leaves the fewest characters outside numbers, and splits most lines."""
-    sample = _spread(lines)
-
-    def merit(separator: str) -> int:
-        rows = [split(line, separator) for line in sample]
-        cells = (cell.strip() for row in rows if len(row) > 1 for cell in row)
-        # "1,5;2,5" split at commas also holds numbers, but fewer of its characters are in them.
-        return sum(len(cell) + 1 for cell in cells if _NUMERIC.fullmatch(cell) and " " not in cell)
-
-    merits = {separator: merit(separator) for separator in SEPARATORS}
-    # Spaces after commas make both look right, so the earlier one wins a close contest.
-    return next(separator for separator, value in merits.items() if value >= 0.7 * max(merits.values()))
-
-
-def _grouped(mark: str) -> re.Pattern[str]:
-    """Numbers with thousands separators, given the decimal mark."""
-    other = "," if mark == "." else "."
-    return re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+([{mark}]\d*)?")
-
-
-def _ambiguous(cell: str, place: str = "") -> InputError:
-    doubt = "may hold a decimal mark or a thousands separator"
-    return InputError(f"{place}{brief(cell)} {doubt}; set decimal to '.' or ','")
-
-
-def find_decimal(lines: list[str], separator: str, given: str | None) -> tuple[str, bool]:
-    """The decimal mark, and whether thousands are grouped."""
-    # A line that was cut short may end in part of a number.
-    cells = [cell.strip() for line in _spread(lines) for cell in split(line, separator)[: -(len(line) == _CUT) or None]]
-    cells = [cell for cell in cells if _NUMERIC.fullmatch(cell)]
-    proof, doubtful, grouped = {}, {}, {}
-    for mark, other in (".,", ",."):
-        as_decimal, as_group = re.compile(rf"[-+−]?\d*[{mark}]\d+([eE][-+]?\d+)?"), _grouped(other)
-        doubtful[mark] = [cell for cell in cells if as_decimal.fullmatch(cell) and as_group.fullmatch(cell)]
-        own = _grouped(mark)
-        grouped[mark] = sum(bool(own.fullmatch(cell)) and not re.fullmatch(r"[-+]?\d+[.,]\d+", cell) for cell in cells)
-        proof[mark] = sum(bool(as_decimal.fullmatch(cell)) for cell in cells) - len(doubtful[mark]) + grouped[mark]
-    if given:  # 5.123 among decimal commas is a slip, unless other cells show that thousands are grouped
-        return given, grouped[given] > 0 or not (proof[given] or doubtful[given])
-    mark = max(".,", key=lambda mark: proof[mark] + len(doubtful[mark]) * (not grouped["," if mark == "." else "."]))
-    # Decimal commas go with semicolons. Elsewhere 1,234 may as well be a count.
-    if mark == "," and separator != ";" and doubtful[mark] and not proof[mark]:
-        raise _ambiguous(doubtful[mark][0])
-    return mark, grouped[mark] > 1
-
-
-_GROUPED = _grouped(".")
+def _find_decimal(numbers: list[str], given: str | None) -> tuple[str, bool]:
+    """The decimal mark that reads most of the numbers, and whether their thousands are grouped."""
+    spelt = {".": numbers, ",": [cell.translate(_SWAP_MARKS) for cell in numbers]}
+    plain, grouped = ({m: len([*filter(form.fullmatch, spelt[m])]) for m in ".,"} for form in (_PLAIN, _GROUPED))
+    mark = given or max(".,", key=lambda mark: (plain[mark] + grouped[mark], plain[mark]))
+    # A lone 5.123 among decimal commas is a slip, and not five thousand.
+    return mark, grouped[mark] > 1 or bool(given and not any(given in cell for cell in numbers))
 
 
 def _read_cell(cell: str, grouped: bool) -> tuple[float, int]:
     """The value, or NaN, and the kind of a cell whose decimal mark is a point."""
-    text = cell.replace("−", "-")
-    if not text[:1].isalpha():
-        if (grouped or "." in text) and _GROUPED.fullmatch(text):
-            text = re.sub(r"[,'\s]", "", text)
-        if _PLAIN.fullmatch(text) and math.isfinite(value := float(text)):
-            return value, NUMBER
-        if not text or _DATE.fullmatch(text):
-            return math.nan, TEXT if text else EMPTY
-    return math.nan, MISSING if _MISSING.fullmatch(text) else MISTYPED if _NUMERIC.fullmatch(text) else TEXT
+    if (text := cell.strip().replace("−", "-"))[:1].isalpha():
+        return np.nan, MISSING if _MISSING.fullmatch(text) else TEXT
+    if (grouped or "." in text) and _GROUPED.fullmatch(text):
+        text = re.sub(r"[,'\s]", "", text)
+    if _PLAIN.fullmatch(text) and abs(value := float(text)) < np.inf:
+        return value, NUMBER
+    kind = MISSING if _MISSING.fullmatch(text) else MISTYPED if _DIGITS.fullmatch(text) else TEXT
+    return np.nan, kind if text else EMPTY
 
 
-def _parted(line: str, separator: str, decimal: str) -> str:
-    """A line without its quotes, with `_PART` between its cells and with points for decimal marks."""
-    line = _PART.join(split(line, separator)) if separator == " " or '"' in line else line.replace(separator, _PART)
-    return line.translate(_SWAP) if decimal == "," else line
+def _pick(lines: list[str], columns: list[int]) -> list[str]:
+    """Some cells of each line in turn. Lines are split no further than need be, and a short one has empty cells."""
+    rows = map(str.split, lines, repeat(JOINT), repeat(max(columns) + 1))
+    return [row[column] if column < len(row) else "" for row in rows for column in columns]
 
 
-def _load(lines: list[str], columns: list[int]) -> np.ndarray | None:
-    """Some columns by NumPy's parser, if they hold nothing but finite numbers."""
+def _parse(lines: list[str], columns: list[int]) -> np.ndarray:
+    """Columns of plain numbers, or a ValueError. pandas takes gaps too, but is slow to load and on wide tables."""
     try:
-        values = np.loadtxt(lines, delimiter=_PART, comments=None, usecols=columns, ndmin=2)
+        return np.loadtxt(lines, delimiter=JOINT, comments=None, usecols=columns, ndmin=2)
     except ValueError:
-        return None
-    return values if len(values) == len(lines) and np.isfinite(values).all() else None
+        if len(lines) < max(_LONG_TABLE, len(columns)):
+            raise
+    import pandas as pd
+
+    exact = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
+    form = {"sep": JOINT, "header": None, "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
+    return pd.read_csv(io.StringIO("\n".join(lines)), usecols=columns, dtype=float, **form, **exact).to_numpy()
 
 
-def _convert(lines: list[str], plain: np.ndarray, grouped: bool, values: np.ndarray, kinds: np.ndarray) -> None:
-    """Fill in the cells of parted lines. The `plain` columns are read at once, in all but the lines that resist it."""
-    loaded = _load(lines, np.flatnonzero(plain).tolist()) if plain.any() and all(lines) else None
-    if loaded is None and len(lines) > 1 and values.size > _FEW_CELLS:
-        for part in (slice(len(lines) // 2), slice(len(lines) // 2, None)):
-            _convert(lines[part], plain, grouped, values[part], kinds[part])
-        return
-    if loaded is not None:
-        values[:, plain], kinds[:, plain] = loaded, NUMBER
-    if rest := np.flatnonzero(~plain | (loaded is None)).tolist():
-        found = zip(*(_read_cell(cell, grouped) for cell in _pick(lines, _PART, rest)), strict=True)
-        values[:, rest], kinds[:, rest] = (np.reshape(part, (len(lines), -1)) for part in found)
+def _join_broken_lines(lines: Lines, separator: str, width: int) -> None:
+    """Join the lines of a row in which a quoted cell holds line breaks. Two full rows are never joined."""
+    unclosed = [number for number, line in lines.items() if '"' in line and line.count('"') % 2]
+    for first, last in pairwise(unclosed):
+        parts = [number for number in range(first, last + 1) if number in lines]
+        if first in lines and sum(lines[part].count(separator) >= width - 1 for part in parts) <= 1:
+            lines[first] = " ".join([lines[first], *map(lines.pop, parts[1:])])
 
 
-def _plain_columns(lines: list[str], width: int) -> np.ndarray:
-    """Which columns hold plain numbers in most of a few parted lines. A wide table is judged by its ends."""
-    ends = sorted({*range(width)[:_FEW_CELLS], *range(width)[-_FEW_CELLS:]})
-    found = [bool(_PLAIN.fullmatch(cell)) for cell in _pick(lines, _PART, ends)]
-    plain = np.ones(width, bool)
-    plain[ends] = np.reshape(found, (len(lines), -1)).mean(0) > 0.5
-    return plain
+class Cells:
+    """A table's `values` (NaN for no number) and `kinds`, cut or padded to one `width` from each row's own `sizes`."""
 
+    def __init__(self, lines: Lines, separator: str | None, decimal: str | None, is_declared: bool = False) -> None:
+        if len(lines) < 2:
+            raise InputError("it holds no table of numbers" if lines else "it is empty, or has no table")
+        sample = list(lines.values())[:: -len(lines) // _SAMPLE_LINES]
+        header = self.declared_header = next(iter(lines.values())) if is_declared else ""
+        separator = separator or next((mark for mark in SEPARATORS if mark in header), None)
+        self.separator = separator = JOINT if JOINT in sample[0] else separator or _find_separator(sample)
+        numbers = [_numbers_in(line, separator) for line in sample]
+        self.decimal, self._grouped = _find_decimal([cell for row in numbers for cell in row[-_SAMPLE_LINES:]], decimal)
+        is_rich = 2 * (counts := np.array([len(row) for row in numbers])) >= counts.max()  # unlike a title
+        sample = [_joined(line, separator) for line in list(compress(sample, is_rich))[-9:]]
+        models = [_joined(header, separator).rstrip(BLANK)] if header else sample
+        self.width = width = Counter(line.count(JOINT) + 1 for line in models).most_common(1)[0][0]
+        _join_broken_lines(lines, separator, width)
+        self.line_numbers, self.lines = np.array(list(lines)), [_joined(line, separator) for line in lines.values()]
+        self.sizes = np.array([line.count(JOINT) + 1 for line in self.lines])
+        self.sizes[[row for row in np.flatnonzero(self.sizes > width) if not any(self.row(int(row))[width:])]] = width
+        self.values, self.kinds = np.empty((len(lines), width)), np.empty((len(lines), width), np.int8)
+        # The sample shows which columns hold plain numbers. In a wide table the others lie near the ends.
+        ends, plain = sorted({*range(width)[:_FEW_CELLS], *range(width)[-_FEW_CELLS:]}), np.ones(width, bool)
+        is_number = [bool(_PLAIN.fullmatch(cell.strip().replace(",", "."))) for cell in _pick(sample, ends)]
+        plain[ends] = np.reshape(is_number, (-1, len(ends))).mean(0) > 0.5
+        # Titles and notes would spoil a long run of lines for the parser, so the first and last few go apart.
+        starts = {0, *range(_SAMPLE_LINES, len(lines), _MANY_CELLS // width + 1), max(len(lines) - _SAMPLE_LINES, 0)}
+        for start, stop in pairwise([*sorted(starts), len(lines)]):
+            self._convert(start, stop, plain)
 
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    """The lines that are not empty, cut or padded to the width of most rows of numbers.
+    def _convert(self, start: int, stop: int, plain: np.ndarray) -> None:
+        """Fill in some rows. The `plain` columns are parsed at once, in all but the lines that resist it."""
+        lines, values, kinds = self.lines[start:stop], self.values[start:stop], self.kinds[start:stop]
+        lines = [line.translate(_SWAP_MARKS) for line in lines] if self.decimal == "," else lines
+        try:
+            finite = np.isfinite(parsed := _parse(lines, np.flatnonzero(plain).tolist()))
+            values[:, plain], kinds[:, plain] = np.where(finite, parsed, np.nan), ~finite * np.int8(MISSING)
+        except ValueError:
+            if len(lines) > 1 and values.size > _FEW_CELLS:
+                self._convert(start, (start + stop) // 2, plain)
+                return self._convert((start + stop) // 2, stop, plain)
+            plain = np.zeros_like(plain)
+        if rest := np.flatnonzero(~plain).tolist():
+            read = zip(*[_read_cell(cell, self._grouped) for cell in _pick(lines, rest)], strict=True)
+            values[:, rest], kinds[:, rest] = (np.reshape(part, (len(lines), -1)) for part in read)
 
-    Attributes:
-        numbers: each line's number in the file, from 1.
-        sizes: each line's own count of cells, less any empty ones past the width.
-        guessed: whether the decimal mark was found, not given.
-        values, kinds: each cell's number or NaN, and what it holds.
-    """
-
-    lines: list[str]
-    numbers: list[int]
-    separator: str
-    decimal: str
-    guessed: bool
-    sizes: np.ndarray
-    values: np.ndarray
-    kinds: np.ndarray
-
-    def row(self, index: int) -> list[str]:
+    def row(self, row: int) -> list[str]:
         """The text of one row, padded to the width."""
-        cells = [cell.strip() for cell in split(self.lines[index], self.separator)]
-        return cells + [""] * (self.values.shape[1] - len(cells))
+        cells = [cell.strip() for cell in self.lines[row].split(JOINT)]
+        return cells + [""] * (self.width - len(cells))
 
     def columns(self, rows: np.ndarray, columns: list[int]) -> list[tuple[str, ...]]:
         """The text of some columns."""
-        cells = list(_pick((self.lines[row] for row in rows.tolist()), self.separator, columns))
-        return [tuple(cells[place :: len(columns)]) for place in range(len(columns))]
+        cells = _pick([self.lines[row] for row in rows.tolist()], columns) if columns else []
+        return [tuple(map(str.strip, cells[place :: len(columns)])) for place in range(len(columns))]
 
-    @functools.cached_property
-    def comments(self) -> np.ndarray:
-        """Which lines start as comments do."""
-        return np.array([line.lstrip('" ').startswith(("#", "!")) for line in self.lines])
-
-
-def check_thousands(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> None:
-    """Refuse data that are all like 741 or 5.837, and of both kinds: they may be counts with grouped thousands."""
-    pattern = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{grid.decimal}]\d{{3}}")
-    first, marked = None, 0
-    for row in rows if grid.guessed else ():
-        if (np.abs(grid.values[row, columns]) >= 1000).any():
-            return
-        if grid.decimal not in grid.lines[row]:
-            continue
-        cells = grid.row(row)
-        for column in columns:
-            if grid.decimal in cells[column]:
-                if not pattern.fullmatch(cells[column]):
-                    return
-                first, marked = first or (cells[column], f"line {grid.numbers[row]}: "), marked + 1
-    if first and marked < len(rows) * len(columns):
-        raise _ambiguous(*first)
-
-
-def _width(lines: list[str], separator: str) -> int:
-    """The usual number of cells in a row of numbers."""
-    votes: Counter[int] = Counter()
-    for line in lines[:: -(-len(lines) // 200)]:
-        cells = split(line, separator)
-        votes[len(cells)] += sum(bool(_NUMERIC.fullmatch(cell.strip())) for cell in cells[:200])
-    return votes.most_common(1)[0][0]
-
-
-def _mend(lines: dict[int, str], separator: str, width: int) -> None:
-    """Join the lines of a row in which a quoted cell holds line breaks. Two full rows are never joined."""
-    numbers = list(lines)
-    for place, number in enumerate(numbers):
-        if number not in lines or lines[number].count('"') % 2 == 0:
-            continue
-        following = numbers[place + 1 : place + 20]
-        end = next((i for i, later in enumerate(following, 1) if lines[later].count('"') % 2), 0)
-        parts = [lines[line] for line in (number, *following[:end])]
-        full = sum(part.count(separator) >= width - 1 for part in parts)
-        if end and full <= 1 and len(split(" ".join(parts), separator)) == width:
-            lines[number] = " ".join(parts)
-            for later in following[:end]:
-                del lines[later]
-
-
-def _size(line: str, width: int) -> int:
-    """A parted line's count of cells, less any empty ones past the width."""
-    size = line.count(_PART) + 1
-    return size if size <= width or "".join(line.split(_PART)[width:]).strip() else width
-
-
-def read_grid(text: list[str], separator: str | None, decimal: str | None) -> Grid:
-    """Split and convert a file's lines."""
-    kept = {number: line for number, line in enumerate(text, 1) if line.strip(' \t,;|"\x1a\xa0')}
-    lines = list(kept.values())
-    if not lines:
-        raise InputError("it is empty")
-    separator = separator or find_separator(lines)
-    guessed = decimal is None
-    decimal, grouped = find_decimal(lines, separator, decimal)
-    width = _width(lines, separator)
-    _mend(kept, separator, width)
-    numbers, lines = list(kept), list(kept.values())
-    sizes, values = np.empty(len(lines), int), np.empty((len(lines), width))
-    kinds, step = np.empty(values.shape, np.int8), max(1, _BLOCK_CELLS // width)
-    plain = _plain_columns([_parted(lines[len(lines) * i // 4], separator, decimal) for i in (1, 2, 3)], width)
-    for start in range(0, len(lines), step):
-        rows = slice(start, start + step)
-        block = [_parted(line, separator, decimal) for line in lines[rows]]
-        sizes[rows] = [_size(line, width) for line in block]
-        _convert(block, plain, grouped, values[rows], kinds[rows])
-    return Grid(lines, numbers, separator, decimal, guessed, sizes, values, kinds)
+    def refuse_grouped_counts(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        """Refuse data that are all like 741 or 5.837: they may be counts with grouped thousands."""
+        either, marked = re.compile(rf"[-+−]?([1-9]\d{{0,2}}[{self.decimal}]\d{{3}}|\d{{1,3}})"), []
+        for row in (row for row in rows.tolist() if self.decimal in self.lines[row]):
+            cells = list(compress(self.row(row), columns & (self.kinds[row] == NUMBER)))
+            if not all(map(either.fullmatch, cells)):
+                return
+            marked += [f"line {self.line_numbers[row]}: {brief(cell)}" for cell in cells if self.decimal in cell]
+        # Three decimals in every cell are a fixed format, except for commas that no semicolons vouch for.
+        fixed = len(marked) == (self.kinds[rows][:, columns] == NUMBER).sum()
+        if marked and not (fixed and (self.decimal == "." or self.separator == ";")):
+            raise InputError(f"{marked[0]} may hold a decimal mark or a thousands separator; set decimal to '.' or ','")
