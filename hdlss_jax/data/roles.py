@@ -66,7 +66,7 @@ def _mostly(pattern: str, names: Sequence[str]) -> bool:
     return 2 * sum(bool(re.fullmatch(pattern, name, re.I)) for name in names[:FEW]) > len(names[:FEW])
 
 
-def find_samples(height: int, header: Sequence[str], labels: dict[str, tuple[str, ...]], row_titles: list[str]) -> str:
+def find_samples(height: int, header: list[str], labels: dict[str, tuple[str, ...]], top_rows: Sequence[str]) -> str:
     """The axis that the names prove, or else the shorter one. Names that only hint at the other stop the reading."""
     shorter, longer = ("rows", "columns") if height <= (width := len(header)) else ("columns", "rows")
     row_names, proofs, hints, numbered = next(iter(labels.values()), ()), set(), set(), {}
@@ -76,7 +76,7 @@ def find_samples(height: int, header: Sequence[str], labels: dict[str, tuple[str
         numbered[axis] = 3 * len(set(_stems(names))) <= len(names)
     # The corner may name the header instead, as "Sample" often does. Samples are the likelier to be numbered.
     lead = numbered["rows"] - numbered["columns"]
-    proofs |= {"columns"} if "rows" not in hints and any(len(t) > 1 and _CLASS(t) for t in row_titles) else set()
+    proofs |= {"columns"} if "rows" not in hints and any(len(t) > 1 and _CLASS(t) for t in top_rows) else set()
     for title, cells in labels.items():
         is_bare = title.lower() in ("sample", "samples") and cells is row_names
         if _SAMPLE(title) and not (is_bare and lead < 0):

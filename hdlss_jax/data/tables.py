@@ -190,7 +190,7 @@ def read_plain(lines: Lines, options: Options) -> Contents:
     naming, first = np.flatnonzero(is_words & (cells.kinds[rows] == TEXT).any(0)).tolist(), int(is_words.argmin())
     naming += [first] if is_label(names[first]) and (not naming or whole(cells.values[rows, first])) else []
     labels = dict(zip([names[c] for c in naming], cells.columns(rows[:: len(rows) // FEW + 1], naming), strict=True))
-    row_titles = [cells.row(row)[0] for row in range(rows[0] + 1)[-FEW:] if cells.kinds[row, -1] != EMPTY][1:]
+    row_titles = cells.columns(np.flatnonzero(cells.kinds[: rows[0] + 1, -1] != EMPTY)[1:], [0])[0]
     samples = options.samples or find_samples(len(rows), list(compress(names, ~is_words)), labels, row_titles)
     roles, options = np.zeros(cells.width), options._replace(samples=samples)
     if "none" not in options.labels and data.any() and not options.columns:
