@@ -51,7 +51,7 @@ def _find_separator(lines: list[str]) -> str:
     for separator in SEPARATORS:
         totals: Counter[int] = Counter()
         for line, bare in zip(lines, unquoted, strict=True):
-            if cuts := len(bare.split()) - 1 if separator == " " else bare.count(separator):
+            if cuts := len(bare.split()) - 1 if separator == " " and " " in bare else bare.count(separator):
                 totals[cuts] += sum(len(cell) + 1 for cell in _numbers_in(line, separator) if " " not in cell)
         merits[separator] = max(totals.values(), default=0)
     # Spaces after commas make both look right, so the earlier one wins a close contest. Labels hold no tabs.
@@ -156,7 +156,7 @@ class Cells:
 
     def row(self, row: int) -> list[str]:
         """The text of one row, padded to the width."""
-        cells = [cell.strip() for cell in self.lines[row].split(JOINT)]
+        cells = list(map(str.strip, self.lines[row].split(JOINT)))
         return cells + [""] * (self.width - len(cells))
 
     def columns(self, rows: np.ndarray, columns: list[int]) -> list[tuple[str, ...]]:
