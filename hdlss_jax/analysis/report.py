@@ -116,7 +116,7 @@ def _slopes(ds: xr.Dataset, slopes: pd.DataFrame, fields: list[str]) -> list[str
         for key, part in table.groupby(others, sort=False) if others else [((), table)]:
             rows.append(list(map(_text, key)))
             for _, fit in part.set_index("field").reindex(pair).iterrows():
-                predicted, theory = ("-" if np.isnan(x) else f"{x:.3g}" for x in (fit["predicted"], fit["theory"]))
+                predicted, theory = (x.replace("nan", "-") for x in (f"{fit['predicted']:.3f}", f"{fit['theory']:.3g}"))
                 fitted = with_error(fit["slope"], fit["se"]) or "-"
                 rows[-1] += [fitted, predicted, theory + f" {_MARK}" * (TOO_SMALL in str(fit["note"]))]
         lines += aligned(rows).splitlines()

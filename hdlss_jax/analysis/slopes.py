@@ -36,7 +36,7 @@ def _obstacle(points: Sequence[Measured]) -> str | None:
         return "lost in float64 rounding"
     if any(math.isinf(point.se) for point in points):
         return "infinite variance"
-    if not all(abs(point.value) > _CLEAR_OF_ZERO * point.se for point in points):
+    if any(not point.value or abs(point.value) <= _CLEAR_OF_ZERO * point.se for point in points):
         return "too near 0 at some d"
     return "changes sign" if len({point.value > 0 for point in points}) > 1 else None
 
