@@ -197,3 +197,19 @@ def test_format_one_opens_and_extends(path):
     xr.testing.assert_allclose(stored, study(3), rtol=1e-4, atol=1e-7)
     assert hd.rates(stored).query("measure == 'error' and field == 'eigenvalues[0]'").theory.tolist() == [-0.5, -1.5]
     xr.testing.assert_equal(study(9, out=path).isel(replicate=slice(3)), stored)
+
+
+def test_after_an_upgrade_a_statistic_is_known_by_its_values(path):
+    def run(replicates, function):
+        return study(replicates, out=path, components=1, batch_size=64, statistics={"x": hd.Statistic(function)})
+
+    first = run(1000, lambda s: s.angles[0] > 0.55)
+    with pytest.raises(hd.InputError, match="different statistics"):
+        run(1100, lambda s: 2 * s.angles[0] > 1.1)
+    with h5py.File(path, "r+") as file:
+        del file.attrs["statistics_version"]  # as the first release wrote it
+    with pytest.raises(hd.InputError, match="different statistics"):
+        run(1100, lambda s: s.angles[0] > 0.56)
+    extended = run(1100, lambda s: 2 * s.angles[0] > 1.1)
+    xr.testing.assert_equal(extended.isel(replicate=slice(1000)), first)
+    np.testing.assert_array_equal(extended.x, extended.angles[..., 0] > 0.55)

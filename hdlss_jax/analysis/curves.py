@@ -13,7 +13,7 @@ import xarray as xr
 from hdlss_jax._checks import InputError
 from hdlss_jax.analysis.theory import asymptotic_slopes, predicted_measures
 from hdlss_jax.montecarlo import errors
-from hdlss_jax.montecarlo.summary import Entry, is_rounding
+from hdlss_jax.montecarlo.summary import ROUNDING, Entry, is_rounding
 from hdlss_jax.studies.entries import Place, entries
 
 # Replicates are pooled into at most this many groups, whose spread gives a slope's standard error to 1%.
@@ -94,10 +94,13 @@ def _points(place: Place, whole: Entry, relative: bool, center: bool) -> Iterato
     if not len(entry.values):
         return
     predicted = predicted_measures(place, entry, center) if entry.role == "field" else {}
+    size = 1 if relative else float(np.median(np.abs(entry.values[:_GROUPS])))
     for measure, terms, order in _terms(entry, relative):
         value, se = errors.mean_allowing_rare_events(terms) if measure == "kolmogorov" else entry.mean_of(terms, order)
         if measure == "error":
-            rounded = is_rounding(value, 1 if relative else float(np.abs(entry.values[:_GROUPS]).mean()))
+            rounded = is_rounding(value, size)
+        if measure == "bias":
+            se = max(se, ROUNDING * size)
         effects, theory = _effects(terms, value, whole.present), predicted.get(measure, math.nan)
         yield measure, Measured(int(place["d"]), value, se, effects, rounded and measure != "mean", theory)
 

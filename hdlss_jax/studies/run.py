@@ -71,13 +71,13 @@ class MemoryStore:
         return self.schema.frame.assign(data).assign_attrs(status="complete")
 
 
-def _open_store(schema: Schema, path: Path | None) -> contextlib.AbstractContextManager[Store]:
+def _open_store(schema: Schema, driver: Driver, path: Path | None) -> contextlib.AbstractContextManager[Store]:
     if path is None:
         return contextlib.nullcontext(MemoryStore(schema))
     check_file_support()
     from hdlss_jax.studies.writing import file_store  # only here, so that a study in memory needs no HDF5
 
-    return file_store(schema, path)
+    return file_store(schema, driver, path)
 
 
 def study(
@@ -168,7 +168,7 @@ def study(
         @functools.cache
         def store() -> Store:
             """Opened on first use, which is by process 0 alone, and within `agree` so that a refusal stops all."""
-            return stack.enter_context(_open_store(schema, path))
+            return stack.enter_context(_open_store(schema, driver, path))
 
         def first_missing(count: int) -> int:
             store().reserve(count)

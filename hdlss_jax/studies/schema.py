@@ -20,6 +20,7 @@ from hdlss_jax.random.bits import STREAM_VERSION
 from hdlss_jax.studies.grid import AXES, Coordinate, Grid, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
+_STATISTICS_VERSION = 2  # raise it when a built-in statistic is rewritten, so that stored ones are compared by value
 REPLICATE, COMPLETED = "replicate", "completed"
 # `scores` and `spike_scores` are coordinates too, which name the laws.
 _RENAMED = {"scores": "pc_scores", "spike_scores": "spike_z"}
@@ -135,6 +136,7 @@ def make_schema(grid: Grid, plans: list[Plan], driver: Driver, tolerance: float)
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "random_stream_version": STREAM_VERSION,
+        "statistics_version": _STATISTICS_VERSION,
         "model": "; ".join(fixed),
         "seed": driver.seed,
         "method": ", ".join(methods),

@@ -7,7 +7,6 @@ run only overwrites those numbers in place, and raises the count `completed` onc
 
 import contextlib
 import errno
-import json
 import math
 import os
 import shutil
@@ -22,36 +21,15 @@ import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError
-from hdlss_jax.engine.driver import Batch
-from hdlss_jax.studies.grid import AXES
+from hdlss_jax.engine.driver import Batch, Driver
 from hdlss_jax.studies.lock import sole_writer
+from hdlss_jax.studies.resuming import check_resumable, rewritten
 from hdlss_jax.studies.schema import COMPLETED, REPLICATE, Schema
 from hdlss_jax.studies.storage import first_replicates, open_file
 
 _COMMIT_SECONDS = 5.0  # a commit waits for the disk, so it must be rare; a crash loses the work since the last
 _COPY_BYTES = 2**23
 _HEADER_BYTES = 2**17  # more than HDF5's own structures take
-
-
-def _check_resumable(path: Path, stored: xr.Dataset, schema: Schema) -> None:
-    """Refuse a file that holds another study, or this one trimmed, sorted or relabelled."""
-    theirs, ours = (json.loads(source.attrs.get("identity", "{}")) for source in (stored, schema.frame))
-    if differing := [name for name in ours if theirs.get(name) != ours[name]]:
-        raise InputError(f"out={path} holds a study with a different {', '.join(differing)}; it was left as it is")
-    capacity = stored.sizes.get(REPLICATE, 0)
-    same_cells = all(
-        name in stored.coords and stored[name].variable.equals(schema.frame[name].variable) for name in AXES
-    )
-    same_shapes = all(
-        name in stored and tuple(stored[name].sizes.items()) == ((REPLICATE, capacity), *variable.sizes.items())
-        for name, variable in schema.variables.items()
-    )
-    if not (same_cells and same_shapes and COMPLETED in stored and 0 <= stored[COMPLETED] <= capacity):
-        raise _rewritten(path)
-
-
-def _rewritten(path: Path) -> InputError:
-    return InputError(f"out={path} was rewritten by another program, so it cannot be resumed; it was left as it is")
 
 
 def _offsets(path: Path, schema: Schema) -> dict[str, int]:
@@ -65,7 +43,7 @@ def _offsets(path: Path, schema: Schema) -> dict[str, int]:
             for name in schema.variables
         )
         if None in offsets.values() or not original or h5[COMPLETED].dtype != "<i8":
-            raise _rewritten(path)
+            raise rewritten(path)
     return offsets
 
 
@@ -82,14 +60,14 @@ def _sync(file: BinaryIO) -> None:
 class FileStore:
     """Replicates written to a file as they come. Use it through `file_store`."""
 
-    def __init__(self, schema: Schema, path: Path, confirm_lock: Callable[[], None]) -> None:
+    def __init__(self, schema: Schema, driver: Driver, path: Path, confirm_lock: Callable[[], None]) -> None:
         self.schema, self.path, self._confirm_lock = schema, path, confirm_lock
         self.completed = self._committed = self._capacity = 0
         self._row_bytes = {name: 8 * math.prod(variable.shape) for name, variable in schema.variables.items()}
         self._commit_time = time.monotonic()
         if path.exists():
             with open_file(path) as stored:
-                _check_resumable(path, stored, schema)
+                check_resumable(path, stored, schema, driver)
                 self._offsets = _offsets(path, schema)
                 self.completed = self._committed = int(stored[COMPLETED])
                 self._capacity = stored.sizes[REPLICATE]
@@ -169,12 +147,12 @@ class FileStore:
 
 
 @contextlib.contextmanager
-def file_store(schema: Schema, path: Path) -> Iterator[FileStore]:
+def file_store(schema: Schema, driver: Driver, path: Path) -> Iterator[FileStore]:
     """The store at `path`, for one writer at a time. However the block ends, finished replicates are kept."""
     if not path.parent.is_dir():
         raise InputError(f"out={path} is in a folder that does not exist")
     with sole_writer(path) as confirm_lock:
-        store = FileStore(schema, path, confirm_lock)
+        store = FileStore(schema, driver, path, confirm_lock)
         try:
             yield store
         except OSError as error:
