@@ -94,9 +94,9 @@ def test_a_large_study_is_read_as_it_is_used(path, unbroken, monkeypatch):
 
 def test_one_cell_takes_few_reads_and_a_summary_little_memory(path, monkeypatch):
     monkeypatch.setattr(storage, "_LOADED_BYTES", 0)
-    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**16)
-    monkeypatch.setattr(entries, "_PASS_BYTES", 2**17)
-    study(4000, out=path, d="1e2:1e9:3", alpha="0:2:16", components=1).close()
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**17)
+    monkeypatch.setattr(entries, "_PASS_BYTES", 2**19)
+    study(4000, out=path, d="1e2:1e9:2", alpha="0:2:32", components=1, batch_size=None).close()
     reads = []
 
     class Counting(io.FileIO):
@@ -108,7 +108,7 @@ def test_one_cell_takes_few_reads_and_a_summary_little_memory(path, monkeypatch)
     monkeypatch.setattr(Path, "read_text", lambda self: "")
     with hd.open_study(path) as ds:
         reads.clear()
-        assert ds.angles.isel(alpha=1, d=2).values.shape == (4000, 1)
+        assert ds.angles.isel(alpha=1, d=1).values.shape == (4000, 1)
         assert 0 < len(reads) < 100  # and not one for each replicate
         for table in (hd.summarize, hd.rates):
             tracemalloc.start()

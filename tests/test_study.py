@@ -72,7 +72,7 @@ def test_slopes_are_those_of_the_theory(flat):
 
 
 def test_bias_and_kolmogorov_distance_fall_as_one_over_d():
-    rates = hd.rates(hd.study(M(0.2), n=10, d=[100, 200, 400], replicates=200_000, seed=1)).set_index(
+    rates = hd.rates(hd.study(M(0.2), n=10, d=[100, 200, 400], replicates=200_000, seed=1, components=1)).set_index(
         ["field", "measure"]
     )
     for key in [("eigenvalues[0]", "bias"), ("angles[0]", "bias"), ("eigenvalues[0]", "kolmogorov")]:

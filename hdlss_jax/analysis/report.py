@@ -13,6 +13,7 @@ from hdlss_jax.studies.grid import AXES
 
 _MOST_D = 5  # columns of estimates that fit across a terminal
 _MOST_SPIKES = 3  # each takes as many lines as a whole report on one spike
+_SLOPE_FIELDS = ("angles[", "eigenvalues[")
 _MARK = "*"
 
 
@@ -125,7 +126,8 @@ def _slopes(ds: xr.Dataset, slopes: pd.DataFrame, fields: list[str]) -> list[str
         lines += _slow_noise(ds)
     reasons = set("; ".join(table["note"]).split("; ")) - {TOO_SMALL, ""}
     lines += [f"Of some slopes: {reason}. --rates says which." for reason in sorted(reasons)]
-    return ["Slope in log d of the distance from the limit; theory's for these d and large d", *lines]
+    target = "the limit" if all(field.startswith(_SLOPE_FIELDS) for field in fields) else "the limit or the truth"
+    return [f"Slope in log d of the distance from {target}; theory's for these d and large d", *lines]
 
 
 def report(ds: xr.Dataset, summary: pd.DataFrame, slopes: pd.DataFrame | None) -> str:
@@ -138,6 +140,6 @@ def report(ds: xr.Dataset, summary: pd.DataFrame, slopes: pd.DataFrame | None) -
         columns = statistics.filter(regex=r"^(?!\d|sd|kolmogorov|limit|truth_se)").dropna(axis=1, how="all")
         sections.append(["Statistics", aligned(text_rows(columns))])
     if slopes is not None:
-        fields = [f"{name}[{spike}]" for spike in spikes for name in ("angles", "eigenvalues")]
+        fields = [f"{start}{spike}]" for spike in spikes for start in _SLOPE_FIELDS]
         sections.append(_slopes(ds, slopes, fields + list(statistics["field"].unique())))
     return "\n\n".join("\n".join(lines) for lines in sections)
