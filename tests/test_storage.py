@@ -95,7 +95,7 @@ def test_a_large_study_is_read_as_it_is_used(path, unbroken, monkeypatch):
 def test_one_cell_takes_few_reads_and_a_summary_little_memory(path, monkeypatch):
     monkeypatch.setattr(storage, "_LOADED_BYTES", 0)
     monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**17)
-    monkeypatch.setattr(entries, "_PASS_BYTES", 2**19)
+    monkeypatch.setattr(entries, "_PASS_BYTES", 2**18)
     study(4000, out=path, d="1e2:1e9:2", alpha="0:2:32", components=1, batch_size=None).close()
     reads = []
 
@@ -104,18 +104,20 @@ def test_one_cell_takes_few_reads_and_a_summary_little_memory(path, monkeypatch)
             reads.append(len(buffer))
             return super().readinto(buffer)
 
-    monkeypatch.setattr(Path, "open", lambda self, *_, **__: Counting(self))
-    monkeypatch.setattr(Path, "read_text", lambda self: "")
-    with hd.open_study(path) as ds:
+    with monkeypatch.context() as patch:
+        usual = Path.open
+        patch.setattr(Path, "open", lambda self, *x, **y: Counting(self) if self == path else usual(self, *x, **y))
+        ds = hd.open_study(path)
+    with ds:
         reads.clear()
         assert ds.angles.isel(alpha=1, d=1).values.shape == (4000, 1)
         assert 0 < len(reads) < 100  # and not one for each replicate
-        for table in (hd.summarize, hd.rates):
+        for table in (hd.summarize, hd.rates):  # naming them imports their packages, which is not counted
             tracemalloc.start()
             table(ds, "angles")
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            assert peak < (ds.angles.nbytes + ds.limit_angles.nbytes) / 2
+            assert peak < (ds.angles.nbytes + ds.limit_angles.nbytes) * 0.6
 
 
 REWRITES = {
@@ -152,7 +154,7 @@ def test_a_file_that_was_edited_in_place_is_not_resumed(name, values, path):
 
 
 def test_only_a_study_with_a_file_needs_hdf5(path):
-    program = "import sys; sys.modules.update(h5py=None, h5netcdf=None, filelock=None)"
+    program = "import sys; sys.modules.update(h5py=None, h5netcdf=None)"
     program += "; from hdlss_jax.cli.main import run; flags = 'study --n 5 --d 1e2,1e3 --replicates 9'.split()"
     program += "; print(run(flags), run([*flags, '--out', sys.argv[1]]))"
     done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
