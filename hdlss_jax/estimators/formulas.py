@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from hdlss_jax._checks import InputError, real
+from hdlss_jax.estimators.halves import halves
 
 if TYPE_CHECKING:
     import jax
@@ -105,10 +106,9 @@ def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
     [4.0]
     """
     xp, n = gram.__array_namespace__(), len(gram)
-    half = (n + 1) // 2
-    k = n - half - center
+    k = n // 2 - center
     if k < 1:
         raise InputError(f"gram must be of at least {4 if center else 2} observations, not {n}")
-    first, second = ((np.eye(size) - center / size) / (size - center) ** 0.5 for size in (half, n - half))
-    left, values, right = xp.linalg.svd(first @ gram[:half, half:] @ second, full_matrices=False)
-    return values[:k], xp.concatenate([first @ left, second @ right.T])[:, :k]
+    first, second = halves(n, center)
+    left, values, right = xp.linalg.svd(first.T @ gram @ second, full_matrices=False)
+    return values[:k], (first @ left + second @ right.T)[:, :k]

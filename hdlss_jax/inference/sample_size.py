@@ -1,31 +1,30 @@
 """The number of samples that brings a component within a target angle of the truth.
 
-The engine compiles for each n, so the search runs on Theorem 2's law, with the noise's spread allowed
-for. The engine then simulates the model at the n that was found, and the search is corrected by it.
+The search simulates at one n after another, so the n that it reports is one at which it saw the target met.
 """
 
+import bisect
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
-from hdlss_jax._checks import MAX_N, InputError, brief, check_room, flag, integer, real
-from hdlss_jax.engine.costs import replicate_seconds, row_seconds
-from hdlss_jax.engine.plan import make_plan, obstacle
-from hdlss_jax.engine.simulate import check_seed, simulate
+from hdlss_jax._checks import InputError, brief, flag, integer, real
+from hdlss_jax.engine.simulate import check_seed
 from hdlss_jax.inference.report import Fit
-from hdlss_jax.model.scores import Gaussian
+from hdlss_jax.inference.trials import Experiment
 from hdlss_jax.model.spiked import SpikedModel
 
-MOST = 10**7
-_BUDGET = 3e9  # nanoseconds of one core for each simulation
-_MAX_DENSE_N = 200  # routes that hold an n×n matrix are simulated up to here
-_MAX_STREAMED = 2e6  # scores in one replicate
-_FEWEST_REPLICATES = 400
+MOST = 10**7  # samples; more than any study has
+_MOST_REPLICATES = 20_000  # which tell one n from the next up to about 100
+_FEWEST_REPLICATES = 100  # so that a kind of data set that makes up a few per cent is seen
+_PAST_QUANTILE = 10  # replicates that are expected beyond a quantile, at the least
+_USUAL_COST, _MOST_COST = 1e9, 3e10  # nanoseconds for one n: to spend on precision, and on the fewest replicates
+_PRECISION = 1e-3  # a relative standard error of the angle that needs no more replicates
+_SLACK = 0.01  # by which the angle may exceed the target, relatively, at two standard errors above its estimate
+_EXACT_UP_TO = 100  # up to this n the search also sees n − 1 fail; past it, neighbours differ by less than the noise
+_LONGEST_STEP = 4  # the factor by which n may change from one trial to the next
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -33,13 +32,20 @@ class SampleSize:
     """The answer of `plan`. Printing it says it in words.
 
     Attributes:
-        n: the fewest samples that meet the target.
-        angle: at that n, the mean angle or its `probability` quantile, in radians.
-        simulated_n, replicates: the last simulation. From there to n, the angle follows Theorem 2.
+        n: the fewest samples that meet the target, within the simulations' error.
+        angle, standard_error: at that n, the mean angle or its `probability` quantile, in radians.
+        replicates: how many data sets were simulated at that n.
+        stand_in: whether their tail was a flat Gaussian one, whose Σλ and Σλ² were all that mattered of the model's.
+        target, d, component, subspace, probability, center, seed: what was asked.
+        simulated_n: the same as n.
+
+    >>> plan(SpikedModel(sigma2=4), angle=0.2, d=1e6, probability=0.9).n
+    12
     """
 
     n: int
     angle: float
+    standard_error: float
     target: float
     d: int
     component: int
@@ -48,6 +54,7 @@ class SampleSize:
     center: bool
     simulated_n: int
     replicates: int
+    stand_in: bool
     seed: int
 
     def __repr__(self) -> str:
@@ -56,59 +63,135 @@ class SampleSize:
         return (
             f"n = {self.n:,} brings PC{self.component + 1} within {math.degrees(self.target):.3g}° "
             f"({self.target:.3g} radians) of {aim} {how}, at d = {self.d:.12g}{', centred' * self.center}.\n"
-            f"The angle there is {math.degrees(self.angle):.3g}°, from {self.replicates:,} replicates "
-            f"at n = {self.simulated_n:,}{', carried on by Theorem 2' * (self.n != self.simulated_n)}."
+            f"The angle there is {math.degrees(self.angle):.3g}° ± {math.degrees(self.standard_error):.1g}°, from "
+            f"{self.replicates:,} replicates{' with an equivalent flat Gaussian tail' * self.stand_in}."
         )
 
 
-def _theory(model: SpikedModel, d: int, component: int, subspace: bool, seed: int) -> Callable[[float], np.ndarray]:
-    """Draws of the angle as a smooth function of the rank, n less 1 if centred, for Gaussian scores."""
-    m, rng, spikes = model.m, np.random.default_rng(seed), model.eigenvalues(d)
-    count = int(np.clip(2e6 / m**3, 20, 2000))
-    check_room(f"a model with {m} spikes", 5 * count * m * m)
-    lower = np.tril(rng.standard_normal((count, m, m)), -1)
-    levels = rng.permuted(np.tile((np.arange(count) + 0.5) / count, (m, 1)), axis=1).T
-    first, second = (model.tail_sum(d, power) / spikes[0] ** power for power in (1, 2))
+class _Trial(NamedTuple):
+    """The simulation at one n. It meets the target if `cautious`, the angle with allowance for its error, does."""
 
-    def angles(rank: float) -> np.ndarray:
-        diagonal = np.sqrt(special.chdtri(np.maximum(rank - np.arange(m), 0.5), levels))
-        factor = np.sqrt(spikes / spikes[0])[:, None] * (lower + diagonal[:, None] * np.eye(m))
-        vectors, singular, _ = np.linalg.svd(factor)
-        size = singular[:, component] ** 2
-        # Paul's law for the angle when n grows with d; Theorem 2 is its first term.
-        outside = np.minimum((first + rank * second / size) / (size + first), 1)
-        turned = 0 if subspace else (np.delete(vectors[:, :, component], component, 1) ** 2).sum(1)
-        return np.arcsin(np.sqrt(np.minimum(outside + (1 - outside) * turned, 1)))
-
-    return angles
+    n: int
+    angle: float
+    standard_error: float
+    cautious: float
+    replicates: int
+    stand_in: bool
 
 
-def _solve(curve: Callable[[float], float], angle: float) -> float:
-    """The rank at which a falling curve reaches the angle; infinite if it never does."""
+@dataclasses.dataclass(frozen=True)
+class _Search:
+    """For the first n at which the mean angle, or its `probability` quantile, is within the target."""
 
-    def excess(log_rank: float) -> float:  # nearly a straight line, so that a few steps find its root
-        return math.log((curve(math.exp(log_rank)) + 1e-300) / (angle + 1e-300))
+    experiment: Experiment
+    target: float
+    probability: float | None
 
-    low, high = math.log(0.5), math.log(MOST)
-    if excess(high) > 0:
-        return math.inf
-    return math.exp(optimize.brentq(excess, low, high, xtol=1e-4) if excess(low) > 0 else low)
+    @property
+    def fewest_replicates(self) -> int:
+        rarer = 1.0 if self.probability is None else min(self.probability, 1 - self.probability)
+        return max(_FEWEST_REPLICATES, round(_PAST_QUANTILE / rarer))
+
+    def is_too_costly(self, n: int) -> bool:
+        return n > MOST or self.experiment.route(n).cost * self.fewest_replicates > _MOST_COST
+
+    def measure(self, angles: np.ndarray) -> tuple[float, float]:
+        """The estimate and its standard error. A quantile's comes from the order statistics two errors each side."""
+        if self.probability is None:
+            return float(angles.mean()), float(angles.std(ddof=1)) / len(angles) ** 0.5
+        reach = 2 * math.sqrt(self.probability * (1 - self.probability) / len(angles))
+        low, middle, high = np.quantile(angles, np.clip(self.probability + np.array([-reach, 0, reach]), 0, 1))
+        return float(middle), float(high - middle if middle <= self.target else middle - low) / 2
+
+    def trial(self, n: int) -> _Trial:
+        """Simulate more and more replicates, until it is clear whether n meets the target or no more can be had."""
+        route, fewest = self.experiment.route(n), self.fewest_replicates
+        most = int(np.clip(_USUAL_COST / route.cost, fewest, _MOST_REPLICATES))
+        count = fewest // 4 if most == fewest else max(fewest, most // 64)  # a few can show that a costly n fails
+        while True:
+            angle, error = self.measure(route.angles(count))
+            fails = angle - 4 * error > self.target
+            settled = angle + 4 * error < self.target or error <= _PRECISION * angle
+            if count == most or fails or (settled and count >= fewest):
+                cautious = max(angle, angle + 2 * error - _SLACK * self.target)
+                return _Trial(n, angle, error, cautious, count, route.stand_in)
+            count = min(8 * count, most)
+
+    def first_guess(self) -> float:
+        """The n at which Paul's limit for a flat tail meets the target. It only says where to start."""
+        first, second, _ = self.experiment.tail_sums
+        margin, sine = self.experiment.margin, max(math.sin(self.target), 1e-100)
+        return (first / margin * (1 - sine**2) + second / margin**2) / sine**2 + self.experiment.center
+
+    def next_guess(self, last: _Trial, other: _Trial | None) -> float:
+        """Along the line of log tan θ on log n through two trials. With one, the slope is −1/2, as in Theorem 2."""
+
+        def height(angle: float) -> float:
+            return math.log(math.tan(min(max(angle, 1e-100), math.pi / 2)))
+
+        slope = -0.5 if other is None else (height(last.cautious) - height(other.cautious)) / math.log(last.n / other.n)
+        step = (height(self.target) - height(last.cautious)) / min(slope, -1e-3)  # noise may give a rising line
+        return last.n * math.exp(min(max(step, -math.log(_LONGEST_STEP)), math.log(_LONGEST_STEP)))
+
+    def refusal(self, most: int, failed: _Trial | None) -> InputError:
+        seen = f"; at n={failed.n:,} it is {failed.angle:.3g}" if failed else ""
+        tie = self.experiment.model.m > 1 and not self.experiment.subspace
+        advice = "; if spikes tie, only their span can be found, so set subspace" * tie
+        if most >= MOST:
+            return InputError(f"angle={self.target:.3g} needs more than {MOST:,} samples{seen}{advice}")
+        reach = f"more than {most:,} samples" if most else "a simulation"
+        return InputError(f"cannot answer: angle={self.target:.3g} needs {reach}, too costly to confirm{seen}{advice}")
+
+    def run(self) -> _Trial:
+        """The trial at the answer. The angle is taken to fall as n grows."""
+        least = self.experiment.model.m + self.experiment.center
+        failed = met = last = None
+        guess = self.first_guess()
+        while True:
+            low, high = failed.n + 1 if failed else least, met.n - 1 if met else math.inf
+            if met and (low > high or self.is_near_enough(met, failed)):
+                return met
+            n = math.ceil(min(max(guess, low), high))
+            if self.is_too_costly(n):  # go as far as can be afforded
+                n = low - 1 + bisect.bisect(range(low, min(n, MOST + 1)), False, key=self.is_too_costly)
+                if n < low and met:
+                    return met
+                if n < low or (last is None and guess > 2 * n):
+                    raise self.refusal(n if n >= least else 0, failed)
+            trial = self.trial(n)
+            failed, met = (failed, trial) if trial.cautious <= self.target else (trial, met)
+            if failed and met:  # stay off the ends, so that each trial narrows the range by a tenth or more
+                margin = (met.n - failed.n) / 10
+                guess = min(max(self.next_guess(met, failed), failed.n + margin), met.n - margin)
+            else:
+                guess = self.next_guess(trial, last if last and abs(math.log(last.n / n)) > 0.1 else None)
+            last = trial
+
+    def is_near_enough(self, met: _Trial, failed: _Trial | None) -> bool:
+        """Whether a smaller n could not be told from this one."""
+        near_in_n = failed is not None and met.n < failed.n * (1 + _SLACK)
+        resolution = min(max(met.standard_error, 2 * _PRECISION * self.target), _SLACK * self.target)
+        near_in_angle = self.target - met.cautious < resolution
+        return met.n > _EXACT_UP_TO and (near_in_n or near_in_angle)
 
 
-def _affordable(model: SpikedModel, n: int, d: int, shape: dict[str, Any]) -> tuple[SpikedModel, int, str, int]:
-    """The model, n, method and replicate count of a simulation near n that takes seconds."""
-    if obstacle(model, model.spectrum(d), "binned") and d * min(n, _MAX_DENSE_N) > _MAX_STREAMED:
-        # Too long to stream, and at such a d only the variances of the tail's scores matter.
-        model = dataclasses.replace(model, scores=Gaussian(), spike_scores=model.spike_law)
-    method = next(name for name in ("exact", "binned", "stream") if not obstacle(model, model.spectrum(d), name))
-    job = make_plan(model, n=n, d=d, method=method, **shape)
-    if job.layout.route != "banded" and n > max(_MAX_DENSE_N, model.m + 1):
-        return _affordable(model, max(_MAX_DENSE_N, model.m + 1), d, shape)
-    cost = 1e9 * (replicate_seconds(job) + row_seconds(job.layout) * job.streamed_rows)
-    return model, n, method, int(np.clip(_BUDGET / cost, _FEWEST_REPLICATES, 20_000))
+def _check_reachable(experiment: Experiment) -> None:
+    """Refuse a component that no n brings to its spike."""
+    component, d = experiment.component, experiment.d
+    if experiment.spike <= experiment.largest_in_tail:
+        raise InputError(f"no n finds PC{component + 1}: at d={d:.3g} its spike is not above the tail's eigenvalues")
+    # Spikes are listed in the order of their limit, and components in that of their size at this d.
+    spikes = experiment.model.eigenvalues(d)
+    swapped = np.flatnonzero(np.sign(spikes - spikes[component]) * (np.arange(len(spikes)) - component) > 0)
+    if len(swapped) and not experiment.subspace:
+        first, second = sorted((swapped[0] + 1, component + 1))
+        raise InputError(
+            f"no n brings PC{component + 1} to spike {component + 1}: at d={d:.3g} spike {second} exceeds "
+            f"spike {first}; raise d, or set subspace"
+        )
 
 
-def _setting(source: Any, d: Any, center: Any) -> tuple[SpikedModel, int, bool]:
+def _population(source: SpikedModel | Fit, d: float | None, center: bool | None) -> tuple[SpikedModel, int, bool]:
     if isinstance(source, Fit):
         if not source.spikes:
             raise InputError("the fit found no spike, so there is no direction to plan for")
@@ -145,68 +228,34 @@ def plan(
         center: whether PCA will subtract the mean; by default for a fit only.
         seed: of the simulations.
 
+    Returns:
+        A `SampleSize`, whose n was confirmed by simulation. If no n that can be simulated meets the target, an
+        `InputError` says so.
+
     >>> plan(SpikedModel(sigma2=1), angle=0.3, d=1e6).n
     12
     """
-    model, size, center = _setting(model, d, center)
+    model, size, center = _population(model, d, center)
     target, seed, subspace = real("angle", angle, 0, strict=True), check_seed(seed), flag("subspace", subspace)
     if target >= math.pi / 2:
         raise InputError(f"angle is in radians, so it must be below π/2; {target:g}° is {math.radians(target):.3g}")
     component = integer("component", component, 0, model.m - 1)
     probability = None if probability is None else real("probability", probability, 0.01, 0.99)
-    spikes, spectrum = model.eigenvalues(size), model.spectrum(size)
-    if np.sort(spikes)[-1 - component] <= model.tail_factor * spectrum.values(spectrum.largest(1)).sum():
-        raise InputError(f"no n finds PC{component + 1}: at d={size:.3g} its spike is not above the tail's eigenvalues")
-    # Spikes are listed in the order of their limit, and components in that of their size at this d.
-    larger, smaller = spikes[component:] > spikes[component], spikes[:component] < spikes[component]
-    for other in [] if subspace else [*np.flatnonzero(smaller), *(component + np.flatnonzero(larger))]:
-        first, second = sorted((other + 1, component + 1))
-        raise InputError(
-            f"no n brings PC{component + 1} to spike {component + 1}: at d={size:.3g} spike {second} exceeds "
-            f"spike {first}; raise d, or set subspace"
-        )
-
-    def measure(angles: np.ndarray) -> float:
-        return float(angles.mean() if probability is None else np.quantile(angles, probability))
-
-    theory, fewest = _theory(model, size, component, subspace, seed), model.m + center
-
-    @functools.cache
-    def curve(rank: float) -> float:
-        return measure(theory(rank))
-
-    def reach(factor: float) -> int:
-        if factor * ideal > MOST:
-            advice = "; if spikes tie, only their span can be found, so set subspace" * (model.m > 1 and not subspace)
-            raise InputError(f"angle={target:.3g} needs more than {MOST:,} samples{advice}")
-        return max(fewest, math.ceil(factor * ideal) + center)
-
-    # `factor` is how many of the model's samples are worth one of the theory's.
-    ideal, simulated = _solve(curve, target), 0
-    factor = min(model.scores.kurtosis / 3, 3) if model.scores.scales_observations else 1.0  # E r⁴, for large n
-    shape: dict[str, Any] = {"center": center, "components": component + 1}
-    for _ in range(2):
-        stand_in, n, method, count = _affordable(model, min(reach(factor), MAX_N), size, shape)
-        if abs(n - simulated) <= max(1, 0.25 * simulated) and simulated:
-            break
-        result = simulate(stand_in, n=n, d=size, method=method, replicates=count, seed=seed, progress=False, **shape)
-        found = measure((result.subspace_angles if subspace else result.angles)[:, component])
-        simulated, replicates, worth = n, count, _solve(curve, found)
-        # At the edge of the noise the theory errs in a way that says nothing about a far larger n.
-        telling = 2 * n > reach(factor) or n * spikes[component] ** 2 > 9 * model.tail_sum(size, 2)
-        if telling and 0 < curve(n - center) < 1.5 and worth < math.inf:
-            factor = (n - center) / worth
-    n = reach(factor)
+    experiment = Experiment(model, size, component, subspace, center, seed)
+    _check_reachable(experiment)
+    trial = _Search(experiment, target, probability).run()
     return SampleSize(
-        n=n,
-        angle=found if n == simulated else curve((n - center) / factor),
+        n=trial.n,
+        angle=trial.angle,
+        standard_error=trial.standard_error,
         target=target,
         d=size,
         component=component,
         subspace=subspace,
         probability=probability,
         center=center,
-        simulated_n=simulated,
-        replicates=replicates,
+        simulated_n=trial.n,
+        replicates=trial.replicates,
+        stand_in=trial.stand_in,
         seed=seed,
     )

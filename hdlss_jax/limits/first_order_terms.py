@@ -104,7 +104,7 @@ def _averaged(setting: Setting, noise: _Noise, sizes: np.ndarray, i: int) -> np.
     terms[:, 2] += (terms[:, 3] - weights @ terms[:, 3]) ** 2  # the angle's mean varies with W too
     # The last φ has the density of χ²_df near 0, so the means of b ∝ 1/φ and of b/√φ may be infinite. At df = 2 the
     # rare φ that are within ‖E‖ of 0 also spread θ as much as all the others do, at any d.
-    df = rank - i if i == np.count_nonzero(sizes) - 1 and not bool(model.spike_law.largest_atom) else math.inf
+    df = rank - i if i == np.count_nonzero(sizes) - 1 and not model.spike_law.largest_atom else math.inf
     divergent = np.array([False, df == 2, df == 2, df <= 3 and rank > 1])
     magnitudes = weights[:, None] * np.abs(terms[:, ~divergent])
     doubt = np.max(doubts @ magnitudes / np.maximum(magnitudes.sum(0), np.finfo(float).tiny))

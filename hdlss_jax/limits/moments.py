@@ -8,8 +8,7 @@ from hdlss_jax.limits.scores import draw_scores
 from hdlss_jax.limits.setting import Group, Setting
 from hdlss_jax.model.scores import ChiSquare
 
-_PROBES = 4096  # scores that are drawn to find where a law gathers its mass
-_ATOM = 8  # repeats of one value among them, which float32 rounding alone does not give
+_PROBES = 4096  # scores that are drawn to see how near to 0 they come
 _NEAR_ZERO = 0.01  # a density that is positive at 0 puts dozens of them this near
 
 
@@ -42,15 +41,12 @@ def inverse_root_tail_index(setting: Setting, group: Group, component: int) -> f
     law, earlier = setting.model.spike_law, component - group.first
     lost = len(group.spikes) - earlier  # this many eigenvalues are small if φ_i is
     index = float(lost * (group.df - earlier))  # the codimension of the matrices that have lost this much rank
-    if not bool(law.largest_atom):
+    if not law.largest_atom:
         return index
-    scores = draw_scores(setting.model, 1, _PROBES, np.random.default_rng(0))[0][:, 0, 0]
-    first_uncentred = component == 0 and not setting.center
-    if first_uncentred and np.abs(scores).min() > _NEAR_ZERO:
-        return math.inf
-    # Rows whose scores all lie near one value are parallel, and vanish if centred or if that value is 0.
-    if isinstance(law, ChiSquare):  # P(within x of the least value) is about x^(df/2)
-        return index if first_uncentred else min(index, (lost + 1 - setting.center) * setting.n * law.df / 2)
-    values, counts = np.unique(scores, return_counts=True)
-    atoms = values[counts >= _ATOM]
-    return 0.0 if (0 in atoms if first_uncentred else len(atoms)) else index
+    # Rows whose scores all take one value are parallel, and vanish if they are centred or if that value is 0.
+    if component == 0 and not setting.center:
+        nearest = np.abs(draw_scores(setting.model, 1, _PROBES, np.random.default_rng(0))[0]).min()
+        return 0.0 if nearest == 0 else index if nearest < _NEAR_ZERO else math.inf
+    if isinstance(law, ChiSquare):  # it has no true atom, but is within x of its least value with probability x^(df/2)
+        return min(index, (lost + 1 - setting.center) * setting.n * law.df / 2)
+    return 0.0
