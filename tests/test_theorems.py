@@ -1,4 +1,4 @@
-"""The engine converges to each theorem. Cases share shapes, since each new one has to compile."""
+"""The engine converges to each theorem."""
 
 import dataclasses
 import functools
@@ -140,7 +140,7 @@ def test_remark_2_with_other_scores(scores):
         eigenvalue, angle = (law(model, n, samples=2000) for law in (limits.eigenvalue, limits.angle))
         errors.append([eigenvalue.expect(lambda x: (x / 4 - 1) ** 2), angle.expect(np.square)])
     assert np.all(np.divide(errors[1:], errors[:-1]) < 0.4)
-    # The engine's own matrices, decomposed here so that each n needs no kernel.
+    # The engine's own matrices, in which a larger n contains the smaller.
     x = hd.draw(model, n=160, d=512, seed=0, replicate=range(40))
     found = []
     for n in (10, 160):

@@ -20,10 +20,14 @@ MOST = 10**7  # samples; more than any study has
 _MOST_REPLICATES = 20_000  # which tell one n from the next up to about 100
 _FEWEST_REPLICATES = 100  # so that a kind of data set that makes up a few per cent is seen
 _PAST_QUANTILE = 10  # replicates that are expected beyond a quantile, at the least
-_USUAL_COST, _MOST_COST = 1e9, 3e10  # nanoseconds for one n: to spend on precision, and on the fewest replicates
+# Nanoseconds for one n: to spend on precision, on an error that is still above the slack, and on the fewest replicates.
+_USUAL_COST, _NOISY_COST, _MOST_COST = 1e9, 6e9, 3e10
 _PRECISION = 1e-3  # a relative standard error of the angle that needs no more replicates
-_SLACK = 0.01  # by which the angle may exceed the target, relatively, at two standard errors above its estimate
+# Two standard errors on the bad side of its estimate, a mean may pass the target by 1%, and the share of data sets
+# that miss it may be a tenth too large.
+_SLACK, _SHARE_SLACK = 0.01, 0.1
 _EXACT_UP_TO = 100  # up to this n the search also sees n − 1 fail; past it, neighbours differ by less than the noise
+_NEARLY_TIED = 0.1  # spikes this near, relatively, take over a thousand samples to tell apart
 _LONGEST_STEP = 4  # the factor by which n may change from one trial to the next
 
 
@@ -95,27 +99,29 @@ class _Search:
     def is_too_costly(self, n: int) -> bool:
         return n > MOST or self.experiment.route(n).cost * self.fewest_replicates > _MOST_COST
 
-    def measure(self, angles: np.ndarray) -> tuple[float, float]:
-        """The estimate and its standard error. A quantile's comes from the order statistics two errors each side."""
+    def measure(self, angles: np.ndarray) -> tuple[float, float, float]:
+        """The estimate, its standard error, and the estimate raised by as much as two errors exceed the slack."""
         if self.probability is None:
-            return float(angles.mean()), float(angles.std(ddof=1)) / len(angles) ** 0.5
-        reach = 2 * math.sqrt(self.probability * (1 - self.probability) / len(angles))
-        low, middle, high = np.quantile(angles, np.clip(self.probability + np.array([-reach, 0, reach]), 0, 1))
-        return float(middle), float(high - middle if middle <= self.target else middle - low) / 2
+            mean, error = float(angles.mean()), float(angles.std(ddof=1)) / len(angles) ** 0.5
+            return mean, error, mean + max(2 * error - _SLACK * self.target, 0)
+        p = self.probability
+        reach = 2 * math.sqrt(p * (1 - p) / len(angles))
+        steps = np.array([-reach, 0, reach, max(reach - _SHARE_SLACK * min(p, 1 - p), 0)])
+        low, middle, high, cautious = np.quantile(angles, np.clip(p + steps, 0, 1)).tolist()
+        return middle, (high - middle if middle <= self.target else middle - low) / 2, cautious
 
     def trial(self, n: int) -> _Trial:
         """Simulate more and more replicates, until it is clear whether n meets the target or no more can be had."""
         route, fewest = self.experiment.route(n), self.fewest_replicates
-        most = int(np.clip(_USUAL_COST / route.cost, fewest, _MOST_REPLICATES))
-        count = fewest // 4 if most == fewest else max(fewest, most // 64)  # a few can show that a costly n fails
+        usual, most = (int(np.clip(cost / route.cost, fewest, _MOST_REPLICATES)) for cost in (_USUAL_COST, _NOISY_COST))
+        count = fewest // 4 if usual == fewest else max(fewest, usual // 64)  # a few can show that a costly n fails
         while True:
-            angle, error = self.measure(route.angles(count))
-            fails = angle - 4 * error > self.target
-            settled = angle + 4 * error < self.target or error <= _PRECISION * angle
-            if count == most or fails or (settled and count >= fewest):
-                cautious = max(angle, angle + 2 * error - _SLACK * self.target)
+            angle, error, cautious = self.measure(route.angles(count))
+            fails, meets = angle - 4 * error > self.target, angle + 4 * error < self.target
+            precise = error <= _PRECISION * angle or (count >= usual and cautious == angle)
+            if fails or count == most or ((meets or precise) and count >= fewest):
                 return _Trial(n, angle, error, cautious, count, route.stand_in)
-            count = min(8 * count, most)
+            count = min(8 * count, usual if count < usual else most)
 
     def first_guess(self) -> float:
         """The n at which Paul's limit for a flat tail meets the target. It only says where to start."""
@@ -130,13 +136,17 @@ class _Search:
             return math.log(math.tan(min(max(angle, 1e-100), math.pi / 2)))
 
         slope = -0.5 if other is None else (height(last.cautious) - height(other.cautious)) / math.log(last.n / other.n)
-        step = (height(self.target) - height(last.cautious)) / min(slope, -1e-3)  # noise may give a rising line
+        # Aim half an error inside the target, or noise would make every second trial fall just short.
+        aim = self.target - min(last.standard_error / 2, _SLACK * self.target)
+        step = (height(aim) - height(last.cautious)) / min(slope, -1e-3)  # noise may give a rising line
         return last.n * math.exp(min(max(step, -math.log(_LONGEST_STEP)), math.log(_LONGEST_STEP)))
 
     def refusal(self, most: int, failed: _Trial | None) -> InputError:
         seen = f"; at n={failed.n:,} it is {failed.angle:.3g}" if failed else ""
-        tie = self.experiment.model.m > 1 and not self.experiment.subspace
-        advice = "; if spikes tie, only their span can be found, so set subspace" * tie
+        experiment = self.experiment
+        alike = np.isclose(experiment.model.eigenvalues(experiment.d), experiment.spike, _NEARLY_TIED, 0)
+        tied = np.count_nonzero(alike) > 1 and not experiment.subspace
+        advice = "; of spikes that tie, only the span can be found, so set subspace" if tied else ""
         if most >= MOST:
             return InputError(f"angle={self.target:.3g} needs more than {MOST:,} samples{seen}{advice}")
         reach = f"more than {most:,} samples" if most else "a simulation"
@@ -163,15 +173,14 @@ class _Search:
             if failed and met:  # stay off the ends, so that each trial narrows the range by a tenth or more
                 margin = (met.n - failed.n) / 10
                 guess = min(max(self.next_guess(met, failed), failed.n + margin), met.n - margin)
-            else:
-                guess = self.next_guess(trial, last if last and abs(math.log(last.n / n)) > 0.1 else None)
+            else:  # two trials that are close together give a slope that is mostly noise
+                guess = self.next_guess(trial, last if last and abs(math.log(last.n / n)) > 0.2 else None)
             last = trial
 
     def is_near_enough(self, met: _Trial, failed: _Trial | None) -> bool:
         """Whether a smaller n could not be told from this one."""
         near_in_n = failed is not None and met.n < failed.n * (1 + _SLACK)
-        resolution = min(max(met.standard_error, 2 * _PRECISION * self.target), _SLACK * self.target)
-        near_in_angle = self.target - met.cautious < resolution
+        near_in_angle = self.target - met.cautious < max(met.standard_error, 2 * _PRECISION * self.target)
         return met.n > _EXACT_UP_TO and (near_in_n or near_in_angle)
 
 
