@@ -25,9 +25,8 @@ import nvidia
 from jax.experimental import topologies
 
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.gram.gpu.fused import Blocking
 from hdlss_jax.gram.gpu.mosaic import tile_sums
-from hdlss_jax.gram.gpu.packing import GROUP, Packing
+from hdlss_jax.gram.gpu.packing import GROUP, Blocking, Packing
 from hdlss_jax.model import scores
 from hdlss_jax.random.bits import SEGMENT, STEPS
 

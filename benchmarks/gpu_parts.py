@@ -19,7 +19,7 @@ from hdlss_jax.bench.timing import Timing, Work, kernel_work, time_together
 from hdlss_jax.engine import selection
 from hdlss_jax.engine.streams import Stream, choose_tiling, sum_rows
 from hdlss_jax.engine.trial import MAX_BIAS, MAX_ERROR
-from hdlss_jax.gram.gpu.fused import Blocking
+from hdlss_jax.gram.gpu.packing import Blocking
 from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.shapes import Constant

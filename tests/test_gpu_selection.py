@@ -14,7 +14,7 @@ from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine import batches, selection, trial
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import Stream, stream_for, sum_rows
-from hdlss_jax.gram.gpu.fused import Blocking
+from hdlss_jax.gram.gpu.packing import Blocking
 from hdlss_jax.gram.stream import Tiling, stream_gram
 from hdlss_jax.model.shapes import Power
 from hdlss_jax.random.bits import SEGMENT

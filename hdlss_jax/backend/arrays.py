@@ -10,6 +10,7 @@ from jax import Array
 
 from hdlss_jax.backend.barrier import Tree, computed_once
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 
 Value = TypeVar("Value")
 
@@ -106,6 +107,8 @@ def with_fallback(fast: Tree, trusted: Array, solve_again: Callable[[Callable[[A
 
     `solve_again` is given a function pick(array, axis), which takes those replicates out of an array.
     """
+    if avoids_waits():  # the host solves them
+        return jax.tree.map(lambda x: xp.where(trusted, x, np.nan), fast)
     if is_numpy():  # they are all solved at once
         if trusted.all():
             return fast

@@ -108,6 +108,13 @@ def _decompose(layout: Layout, data: Dual, solver: Solver | None, minor: bool) -
     return components, fell_back
 
 
+def in_tail_units(constants: Constants, numbers: Parameters) -> tuple[Array, Array, Array]:
+    """The tail's factor, as a unit in which no τ² overflows a square; the spikes (m, R); the other rows' scale."""
+    unit = lax.stop_gradient(xp.where(numbers.tail_factor == 0, 1, xp.abs(numbers.tail_factor)))
+    spikes, noise = (numbers.sigma2 * constants.d**numbers.alpha).T / unit, xp.sqrt(numbers.tail_factor / unit)
+    return unit, xp.where(spikes > _LARGEST_SPIKE, np.nan, spikes), noise
+
+
 def compute_fields(
     layout: Layout,
     solver: Solver | None,
@@ -118,10 +125,7 @@ def compute_fields(
     minor: bool = False,
 ) -> tuple[dict[str, Array], Array]:
     """The layout's fields, and which replicates fell back to the SVD. See `solve` for `solver` and `minor`."""
-    # Work in units of the tail's factor, so that no τ² overflows a square.
-    unit = lax.stop_gradient(xp.where(numbers.tail_factor == 0, 1, xp.abs(numbers.tail_factor)))
-    spikes, noise = (numbers.sigma2 * constants.d**numbers.alpha).T / unit, xp.sqrt(numbers.tail_factor / unit)
-    spikes = xp.where(spikes > _LARGEST_SPIKE, np.nan, spikes)
+    unit, spikes, noise = in_tail_units(constants, numbers)
     data = Dual(
         rows=xp.concatenate([draws.spikes * xp.sqrt(spikes)[:, None], draws.extra * noise]),
         gram=None if draws.gram is None else draws.gram * noise[:, None, None] ** 2,

@@ -35,11 +35,15 @@ def numbering(seed: int, replicates: range) -> np.ndarray:
     return np.array([seed, replicates.start, len(replicates)], np.uint64)
 
 
+def keys_at(numbers: Array, positions: Array) -> Array:
+    """The key data (R, 2) at some uint64 positions in a batch. After its last, a `numbering` starts over."""
+    seed, first, count = numbers[:, None]
+    return computed_once(xp.stack(bits.replicate_keys(bits.halves(seed), bits.halves(first + positions % count)), 1))
+
+
 def batch_keys(numbers: Array, size: int) -> Array:
     """The key data of the replicates in a `numbering`, repeated to fill the shape (size, 2)."""
-    seed, first, count = numbers[:, None]
-    replicates = first + xp.arange(size, dtype=np.uint64) % count
-    return computed_once(xp.stack(bits.replicate_keys(bits.halves(seed), bits.halves(replicates)), 1))
+    return keys_at(numbers, xp.arange(size, dtype=np.uint64))
 
 
 def stream_step(

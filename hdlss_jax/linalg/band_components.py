@@ -39,7 +39,7 @@ _OF_SPREAD, _OF_SIZE = 1e7, 1e3
 _LARGEST_RANGE = 1e140  # of the eigenvalues, in units of the tail. The solvers square them, and must not overflow.
 
 
-class _Eigenpairs(NamedTuple):
+class Eigenpairs(NamedTuple):
     """What a band solver finds."""
 
     values: Array  # (k, R)
@@ -49,12 +49,24 @@ class _Eigenpairs(NamedTuple):
     vectors: Array | None = None  # (n, k, R), in the band's basis
 
 
-def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> _Eigenpairs:
+def weyl_bounds(form: BandForm, squares: Array) -> tuple[Array, Array]:
+    """Bounds on eigenvalues of the dual, from the matching squared singular values of its rows."""
+    low = squares * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)
+    return low, squares * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
+
+
+def clear_of_the_corner(top: Array, values: Array, entries: Array) -> Array:
+    """Which replicates' eigenvalues keep their digits, as they do unless the corner is close to singular.
+
+    `top` and `entries` are the corner's rows of the dual's band and of the eigenvectors.
+    """
+    return xp.all(values > KEEPS_TEN_DIGITS * sum_over(top[:, :1] * entries**2), 0)
+
+
+def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> Eigenpairs:
     n, width, matrix = len(form.band), len(form.corner), form.matrix()
     sizes = singular_values(triangle(dual.rows) if dual.factor is None and len(dual.rows) <= _FEW_ROWS else dual.rows)
-    phi = zero_padded(sizes**2, (0, n - len(sizes)))[: k + 1]
-    low = phi * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)  # Weyl's inequalities
-    high = phi * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
+    low, high = weyl_bounds(form, zero_padded(sizes**2, (0, n - len(sizes)))[: k + 1])
     if is_numpy() and width == 1 and k > m + FEW_EIGENVALUES:  # LAPACK's values save most of the bisections
         rough = lapack.tridiagonal_eigenvalues(np.asarray(matrix))[: k + 1]
         error = 4 * n * EPS * rough[0]
@@ -64,12 +76,11 @@ def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> _Eigenpairs:
     leading = computed_once(v[:, :m])
     image = computed_once(band_times(form.band, leading))
     quadratic = inner_products(leading.swapaxes(0, 1), image.swapaxes(0, 1))
-    exposure = sum_over(matrix[:width, :1] * v[:width] ** 2)  # large if the corner is close to singular
-    converged = converged & xp.all(values > KEEPS_TEN_DIGITS * exposure, 0)
-    return _Eigenpairs(values, xp.concatenate(products, 1), quadratic, converged, v)
+    converged = converged & clear_of_the_corner(matrix[:width], values, v[:width])
+    return Eigenpairs(values, xp.concatenate(products, 1), quadratic, converged, v)
 
 
-def _by_qr(form: BandForm, k: int, m: int) -> _Eigenpairs:
+def _by_qr(form: BandForm, k: int, m: int) -> Eigenpairs:
     first = zero_padded(form.corner, (0, 0), (0, len(form.band) - 1))
     values, products, converged = all_eigenpairs(form.matrix(), xp.concatenate([first, form.added]).swapaxes(0, 1))
     x, phi = products[:, 0], form.corner[0, 0] ** 2
@@ -77,7 +88,7 @@ def _by_qr(form: BandForm, k: int, m: int) -> _Eigenpairs:
     # That difference cancels for a large spike, but the moments of the first row give it as a sum.
     leading = form.band[0, 0] + sum_over((1 + safe_divide(values[0] - values[1:], phi)) * x[1:] ** 2)
     quadratic = with_entries(quadratic, (0, 0), xp.where(phi > form.band[0, 0], leading, quadratic[0, 0]))
-    return _Eigenpairs(values[:k], products[:k], quadratic, converged)
+    return Eigenpairs(values[:k], products[:k], quadratic, converged)
 
 
 def _cholesky(gram: Array) -> Array:
@@ -90,10 +101,9 @@ def _cholesky(gram: Array) -> Array:
     return safe_sqrt(gram) if len(gram) == 1 else lax.scan(step, gram, index)[1].swapaxes(0, 1)
 
 
-def band_components(dual: Dual, problem: Problem, solver: Solver) -> tuple[Components, Array]:
-    """The leading components, and which replicates (R,) are to be trusted. There are at most n rows."""
-    k, m, form = problem.components, problem.spikes, band_form(dual, problem, solver)
-    eigenpairs = _by_qr(form, k, m) if solver.name == "qr" else _by_bisection(form, dual, k, m)
+def from_eigenpairs(form: BandForm, rows: Array, eigenpairs: Eigenpairs) -> tuple[Components, Array]:
+    """The components that go with some eigenpairs of the band, and which replicates (R,) are to be trusted."""
+    k, m = len(eigenpairs.values), len(eigenpairs.quadratic)
     values, products, quadratic, trusted, vectors = eigenpairs
 
     # The sines of the spike components come from v′Tv: 1 − cos² would leave nothing of a tiny angle.
@@ -105,11 +115,19 @@ def band_components(dual: Dual, problem: Problem, solver: Solver) -> tuple[Compo
     outside = _cholesky(quadratic * scale[:m, None] * scale[:m])
     rest = computed_once(xp.concatenate([norm(outside, 1), safe_sqrt(1 - sum_over(loadings[m:] ** 2, 1))]))
 
-    size = sum_over(sum_over(dual.rows**2)) + form.high
+    size = sum_over(sum_over(rows**2)) + form.high
     trusted = trusted & (size < _LARGEST_RANGE) & (values[-1] > 1 / _LARGEST_RANGE)
-    trusted &= xp.all(KEEPS_TEN_DIGITS * (form.high + into_spikes) < values[:m] * xp.diagonal(outside).T ** 2, 0)
+    pivots = sum_over(xp.where(np.eye(m, dtype=bool)[:, :, None], outside, 0), 1)
+    trusted &= xp.all(KEEPS_TEN_DIGITS * (form.high + into_spikes) < values[:m] * pivots**2, 0)
     trusted &= xp.all(rest[m:] ** 2 > KEEPS_TEN_DIGITS * xp.maximum((form.high + into_noise) / values[m:], 1), 0)
     if k > m:
         trusted &= into_noise <= xp.maximum(_OF_SPREAD * (form.high - form.low), _OF_SIZE * form.high)
-    vectors = from_basis(vectors, form.basis) if problem.vectors and vectors is not None else None
+    vectors = from_basis(vectors, form.basis) if vectors is not None else None
     return Components(values, loadings, rest, outside, vectors), trusted
+
+
+def band_components(dual: Dual, problem: Problem, solver: Solver) -> tuple[Components, Array]:
+    """The leading components, and which replicates (R,) are to be trusted. There are at most n rows."""
+    k, m, form = problem.components, problem.spikes, band_form(dual, problem, solver)
+    eigenpairs = _by_qr(form, k, m) if solver.name == "qr" else _by_bisection(form, dual, k, m)
+    return from_eigenpairs(form, dual.rows, eigenpairs if problem.vectors else eigenpairs._replace(vectors=None))

@@ -13,6 +13,7 @@ from hdlss_jax.backend.arrays import (
 )
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.linalg import bands, reflections, tridiagonalize
 from hdlss_jax.linalg.chase import narrowed
 from hdlss_jax.linalg.dual import Dual, row_gram
@@ -49,16 +50,17 @@ class BandForm(NamedTuple):
 def _with_corner(band: Array, corner: Array) -> Array:
     square, width = sum_over(corner[:, :, None] * corner[:, None]), corner.shape[1]
     spikes = xp.stack([zero_padded(square[j, j:], (0, j + 1)) for j in range(width)])
-    return computed_once(with_entries(band, slice(width), band[:width] + spikes))
+    return computed_once(
+        spikes + band if len(band) == width else with_entries(band, slice(width), band[:width] + spikes)
+    )
 
 
 def _as_it_stands(dual: Dual) -> BandForm:
     """A dual with a banded factor, as it stands."""
     assert dual.factor is not None
     band = computed_once(bands.band_gram(dual.factor))
-    radius = bands.band_times(xp.abs(band), xp.ones((dual.n, 1, 1)))[:, 0] - band[:, 0]  # Gershgorin's
-    low, high = xp.min(band[:, 0] - radius, 0), xp.max(band[:, 0] + radius, 0)
-    return BandForm(dual.rows, band, dual.long_rows()[:0], low, high)
+    low, high = bands.gershgorin_intervals(band)
+    return BandForm(dual.rows, band, dual.long_rows()[:0], xp.min(low, 0), xp.max(high, 0))
 
 
 def _by_chasing(dual: Dual, m: int) -> BandForm:
@@ -81,7 +83,7 @@ def _into_corner(gram: Array, rows: Array, p: int, graded: Array | None) -> tupl
 
     if graded is None:
         return turn(0, (gram, rows))
-    gram, rows = lax.fori_loop(0, xp.where(graded.any(), p, 1), turn, (gram, rows))
+    gram, rows = lax.fori_loop(0, p if avoids_waits() else xp.where(graded.any(), p, 1), turn, (gram, rows))
     return gram, computed_once(reflections.without_rounding(rows, rows.shape[1]))
 
 

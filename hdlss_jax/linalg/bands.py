@@ -41,3 +41,9 @@ def band_times(band: Array, x: Array) -> Array:
     for off in range(1, band.shape[1]):
         product = product + (band[:, off, None] * shifted(x, off) + shifted(band[:, off, None] * x, -off))
     return product
+
+
+def gershgorin_intervals(band: Array) -> tuple[Array, Array]:
+    """The ends (n, R) of one interval for each row. Together these hold all the eigenvalues."""
+    radius = band_times(xp.abs(band), xp.ones((len(band), 1, 1)))[:, 0] - band[:, 0]
+    return band[:, 0] - radius, band[:, 0] + radius

@@ -17,6 +17,7 @@ from hdlss_jax.backend.arrays import (
 )
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.linalg.band_form import BandForm, Unmixed
 
 _HARMLESS = 1e4  # rounding in entries up to this many times T's costs four digits, which the series need not save
@@ -63,5 +64,6 @@ def with_rounding(form: BandForm, values: Array, products: Array, quadratic: Arr
     # The series leaves out a third term, and is only as good as the eigenvalues that it is given.
     error = 3 * radius * safe_divide(radius, heights) ** 2 / EPS + exposed[:m] * (form.high / values)
     better = unmixed.triangular & (heights > 0) & (exposed[:m] > xp.maximum(error, _HARMLESS * form.high))
-    series = lax.cond(better.any(), lambda: _series(unmixed, form.low + radius, values, products), lambda: quadratic)
+    needed = avoids_waits() or better.any()
+    series = lax.cond(needed, lambda: _series(unmixed, form.low + radius, values, products), lambda: quadratic)
     return xp.where(better[:, None] & better, series, quadratic), xp.where(better, error, exposed[:m]), exposed[m]

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from jax import Array
 
 from hdlss_jax.backend.arrays import (
@@ -13,11 +14,13 @@ from hdlss_jax.backend.arrays import (
 )
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.waits import avoids_waits, repeat_while
 from hdlss_jax.linalg.dual import from_basis
 from hdlss_jax.linalg.reflections import ROUNDING, identity, reflect_rows, reflector
 
 _TINY = 1e-300  # keeps 0/0 out of a pair of zero rows
 _SWEEPS = 30  # under ten are usual
+_CARD_SWEEPS = 4  # a card takes these, and one more for each doubling of the rows
 
 Factors = tuple[Array, Array, Array]
 
@@ -45,14 +48,19 @@ def jacobi(rows: Array, skew: float = 1e-16) -> Factors:
         c, s = computed_once((xp.where(a < b, tangent * cosine, cosine), xp.where(a < b, cosine, tangent * cosine)))
         for index, row in zip((i, j), computed_once((c * x + s * y, c * y - s * x)), strict=True):
             work = lax.dynamic_update_index_in_dim(work, row, index, 0)
-        skewed = xp.any((g * size) * g > skew * (a * size) * b)
+        skewed = (g * size) * g > skew * (a * size) * b
+        skewed = skewed if avoids_waits() else xp.any(skewed)  # a card tells of each replicate apart
         i, j = xp.where(j + 1 < count, xp.stack([i, j + 1]), (i + 1) % (count - 1) + xp.arange(2, dtype=i.dtype))
         return turn + 1, xp.where(skewed, 0, quiet + 1), i, j, work
 
     work = xp.concatenate([rows, identity(rows.swapaxes(0, 1))], 1)
     if pairs:
-        start: tuple[Array, ...] = xp.int64(0), xp.int64(0), xp.uint32(0), xp.uint32(1), work
-        work = lax.while_loop(lambda state: (state[0] < _SWEEPS * pairs) & (state[1] < pairs), rotate, start)[-1]
+        quiet = xp.zeros(rows.shape[2], np.int64) if avoids_waits() else xp.int64(0)
+        start: tuple[Array, ...] = xp.int64(0), quiet, xp.uint32(0), xp.uint32(1), work
+        turns = (_CARD_SWEEPS + count.bit_length()) * pairs
+        _, quiet, _, _, work = repeat_while(lambda s: (s[0] < _SWEEPS * pairs) & (s[1] < pairs), rotate, start, turns)
+        if avoids_waits():
+            work = xp.where(quiet < pairs, np.nan, work)
     values = computed_once(norm(work[:, :length], 1))
     # Values that tie may be out of order in their last digit.
     return work[:, length:], lax.cummin(values), safe_divide(work[:, :length], values[:, None])

@@ -16,7 +16,7 @@ Reduction = Literal["none", "chase", "lockstep", "lapack"]
 QR_BATCH = 128  # with fewer replicates, the QR solver's short steps cost more to start than to do
 _WIDEST_BISECTED = 4  # bisection's cost grows as the square of a band's width
 _WIDEST_CHASED = 8  # a wider band is reduced faster as a full matrix
-_LARGEST_GPU_QR = 24  # the QR solver's n² short steps are each a launch on a GPU; this one is an estimate
+_MOST_ROWS_ON_A_CARD = 16  # Jacobi's rotations of p rows are about 30p² launches, which take some 20 ms at this p
 _PROMPT_ORDER = 360  # past this, a whole batch of the QR solver is too long a wait for a few replicates
 _LARGEST_BATCH = 2**12  # more gains nothing, and a short job pays for a whole batch
 _LARGEST_TRIVIAL_BATCH = 2**14  # the same, where there is next to nothing to solve
@@ -101,7 +101,7 @@ def _with_reduction(problem: Problem, name: Name, processor: Processor, batch: i
     if banded and problem.rows <= (1 if name == "qr" else _WIDEST_BISECTED):
         return Solver(name, "none", processor, batch, batch)
     if processor == "gpu":  # its library takes one matrix at a time
-        return Solver(name, "lockstep" if order <= 2 or batch >= VECTOR else "lapack", processor, batch, batch)
+        return Solver(name, "lockstep", processor, batch, batch)
     if _can_be_chased(problem) and batch >= VECTOR:
         return Solver(name, "chase", processor, batch, batch)
     lockstep = order <= 2 or (order <= LONGEST_WRITTEN_SUM and batch >= VECTOR)
@@ -186,13 +186,25 @@ def choose_solver(
         batch = batch or (_bisection_batch(problem) if problem.writes_matrix else min(fitting, _LARGEST_TRIVIAL_BATCH))
         return Solver("closed form", "none", processor, batch, batch)
 
-    suits_qr = _qr_is_faster(problem) and (processor != "gpu" or problem.order <= _LARGEST_GPU_QR)
+    suits_qr = _qr_is_faster(problem) and processor != "gpu"  # each of its n² rotations would wait for the host
     if batch is None:
         batch = _qr_batch(problem, replicates) if suits_qr else None
         suits_qr, batch = batch is not None, batch or _bisection_batch(problem)
     if problem.rows > problem.order or (minor and processor == "cpu"):
         return Solver("svd", "none", processor, batch, batch)
     return _with_reduction(problem, "qr" if suits_qr and batch >= QR_BATCH else "bisection", processor, batch)
+
+
+def suits_a_card(problem: Problem) -> bool:
+    """Whether a card can solve a problem without its library, which would take the matrices one at a time."""
+    if problem.form == "spherical":
+        return problem.spikes <= _MOST_ROWS_ON_A_CARD
+    return problem.rows <= min(problem.order, _MOST_ROWS_ON_A_CARD)
+
+
+def last_resort(problem: Problem, count: int) -> Solver:
+    """NumPy's solver for the replicates that a card could not finish."""
+    return Solver("closed form" if problem.form == "spherical" else "svd", "none", "numpy", count, count)
 
 
 def solvers_for_a_caller(problem: Problem, count: int, minor: bool) -> tuple[Solver, Solver]:

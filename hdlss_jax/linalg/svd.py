@@ -25,6 +25,7 @@ from hdlss_jax.backend.arrays import (
 )
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import differentiated_by, is_numpy, lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.gram.stream import outer
 from hdlss_jax.linalg import tridiagonalize
 from hdlss_jax.linalg.jacobi import Factors, jacobi, pivoted_jacobi
@@ -46,6 +47,8 @@ def _largest_first(rows: Array) -> tuple[Array, Array, Array]:
 
 def _suits_jacobi(rows: Array) -> bool:
     count, length, replicates = rows.shape
+    if avoids_waits():  # a card's library would take one matrix at a time
+        return True
     return count == 1 or (count <= min(_JACOBI_ROWS, length) and replicates >= VECTOR)
 
 

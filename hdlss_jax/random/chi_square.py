@@ -3,10 +3,13 @@
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.namespace import xp
+from hdlss_jax.backend.waits import repeat_while
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Key, Use
 from hdlss_jax.random.variates import F32
+
+_CARD_STEPS = 3  # of two proposals. Each is refused under 5% of the time, so under 2e-8 of the draws are left as NaN.
 
 
 def _log_acceptance(x: Array, t: Array, a: Array) -> Array:
@@ -43,7 +46,7 @@ def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
         return step + U32(1), accepted, lanes
 
     start = xp.uint32(0), xp.full(lanes[0].shape, np.nan, F32), lanes
-    x = lax.while_loop(lambda state: xp.isnan(state[1]).any(), propose, start)[1]
+    x = repeat_while(lambda state: xp.isnan(state[1]).any(), propose, start, _CARD_STEPS)[1]
     boost = xp.where(boosted, variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)), 1)
     root = 1 + c * x
     return xp.where(df > 0, 2 * a * (root * root * root) * boost, 0)

@@ -1,5 +1,6 @@
 """Rows of Z from the random stream: chunk by chunk, or picked out by number."""
 
+import functools
 from typing import Protocol
 
 import numpy as np
@@ -8,10 +9,12 @@ from jax import Array
 from hdlss_jax.backend.arrays import VECTOR, take_along
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.random import bits
 from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT, STEPS, U32, Key, Lanes, Use
 
 _FEW_SCALES = 8  # with more in a chunk, it is faster to draw whole vectors of them
+_FIRST = U32(0)
 
 
 class LawOfRows(Protocol):
@@ -48,21 +51,25 @@ def _block_size(law: LawOfRows) -> int | None:
     return None if law.scales_observations else law.scale_rows
 
 
-def pick_rows(law: LawOfRows, keys: Array, n: int, rows: Array | np.ndarray) -> Array:
-    """The given rows of Z, as float32 of shape (len(rows), n, R)."""
+def pick_rows(law: LawOfRows, keys: Array, n: int, rows: Array | np.ndarray, first: bits.Words = _FIRST) -> Array:
+    """The given rows of Z for n observations from `first` on, as float32 of shape (len(rows), n, R)."""
     in_first_step = isinstance(rows, np.ndarray) and rows.max() < CHUNK
-    row, key, observation = xp.asarray(rows)[:, None, None], bits.key_words(keys), bits.iota(n, 1)
+    row, key, observation = xp.asarray(rows)[:, None, None], bits.key_words(keys), bits.iota(n, 1) + first
     lanes = bits.seed_lanes(key, Use.ROWS, observation, (row % LANES).astype(U32), (row // SEGMENT).astype(U32))
     wanted = (row // CHUNK % STEPS).astype(U32)
 
     def advance(step: Array, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
-        (first, second), lanes = law.step(state[1], step)
-        return xp.where(step == wanted, xp.where(row % CHUNK < LANES, first, second), state[0]), lanes
+        pair, lanes = law.step(state[1], step)
+        return xp.where(step == wanted, xp.where(row % CHUNK < LANES, *pair), state[0]), lanes
 
     start = xp.zeros(lanes[0].shape, np.float32), lanes
-    z, _ = (
-        advance(xp.uint32(0), start) if in_first_step else lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
-    )
+    if in_first_step:
+        z, _ = advance(xp.uint32(0), start)
+    elif avoids_waits():  # one look at the rows, in place of one for each step
+        loops = (functools.partial(lax.fori_loop, U32(0), U32(steps), advance) for steps in (STEPS, 1))
+        z, _ = lax.cond(wanted.any(), next(loops), next(loops), start)
+    else:
+        z, _ = lax.fori_loop(U32(0), wanted.max() + U32(1), advance, start)
     size = _block_size(law)
     return computed_once(z if size is None else z * block_scales(law, key, observation, row // size))
 

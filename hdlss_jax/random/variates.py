@@ -31,13 +31,16 @@ _EXP = [F32(c) for c in (0.5, 1.6666665459e-1, 4.1665795894e-2, 8.3334519073e-3,
 _EXPM1 = [F32(1 / math.factorial(power)) for power in range(2, 12)]
 _LOG_2_PARTS = F32(0.693359375), F32(-2.12194440e-4)  # the first has so few bits that its multiples are exact
 _ROOT_HALF = F32(0.5**0.5).view(I32)
-_HARDWARE = contextvars.ContextVar("hardware_functions", default=False)
+_HARDWARE = contextvars.ContextVar[tuple[str, ...]]("hardware_functions", default=())
 
 
 @contextlib.contextmanager
-def hardware_functions() -> Iterator[None]:
-    """Trace with the log, sine and cosine that a GPU has as instructions. The variates agree to rounding."""
-    token = _HARDWARE.set(True)
+def hardware_functions(polynomials: bool = False) -> Iterator[None]:
+    """Trace with the functions that a GPU has as instructions. The variates agree to rounding.
+
+    With `polynomials`, the log, sine and cosine stay those of a CPU, which are slower but have no bias to speak of.
+    """
+    token = _HARDWARE.set(("exp",) if polynomials else ("exp", "log", "sine and cosine"))
     try:
         yield
     finally:
@@ -74,7 +77,7 @@ def centred_uniform(word: Array) -> Array:
 def chi_square_2(word: Array) -> Array:
     """−2 log u, where u is uniform on (0, 1] and made from the word's top 31 bits."""
     u = (word >> U32(1)).astype(I32).astype(F32) * F32(2.0**-31) + F32(2.0**-32)
-    if _HARDWARE.get():  # near u = 1 an approximate log may have the wrong sign
+    if "log" in _HARDWARE.get():  # near u = 1 an approximate log may have the wrong sign
         return xp.abs(lax.log2(u)) * F32(2 * np.log(2))  # type: ignore[attr-defined]
     shifted = lax.bitcast_convert_type(u, I32) - _ROOT_HALF
     fraction = lax.bitcast_convert_type((shifted & I32(0x7FFFFF)) + _ROOT_HALF, F32) - F32(1)
@@ -84,7 +87,7 @@ def chi_square_2(word: Array) -> Array:
 
 def polar(radius: Array, word: Array) -> tuple[Array, Array]:
     """radius · (cos θ, sin θ), for θ = 2π · word / 2³²."""
-    if _HARDWARE.get():
+    if "sine and cosine" in _HARDWARE.get():
         angle = word.astype(I32).astype(F32) * F32(np.pi * 2.0**-31)
         return radius * xp.cos(angle), radius * xp.sin(angle)
     radius = signed(radius, word + U32(1 << 30))  # the far half of the circle is the near half, negated
@@ -94,7 +97,7 @@ def polar(radius: Array, word: Array) -> tuple[Array, Array]:
 
 def exp(x: Array) -> Array:
     """eˣ for |x| < 87, as a power of two times a polynomial in the rest, with the coefficients of Cephes."""
-    if _HARDWARE.get():
+    if "exp" in _HARDWARE.get():
         return xp.exp(x)
     power = xp.floor(_multiply_add(x, F32(1 / np.log(2)), F32(0.5)))
     for part in _LOG_2_PARTS:

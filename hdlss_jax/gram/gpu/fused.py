@@ -1,25 +1,16 @@
 """`stream_gram` with the fused kernel: the loop over launches, and the rows' weights."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hdlss_jax.gram.gpu.packing import Packing
+from hdlss_jax.gram.gpu.packing import Blocking, Packing
 from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32
 from hdlss_jax.random.rows import LawOfRows
 from hdlss_jax.random.variates import F32, I32
-
-
-class Blocking(NamedTuple):
-    """How a launch is cut into blocks of threads. It changes the speed, and the sum only by rounding."""
-
-    groups: int = 4  # of 16 lanes, in one block: 1, 2, 4, 8 or 16. Their 2,048 rows each share one float32 sum.
-    strips: int | None = None  # of 64 observations, in one pack of replicates; by default the tightest fit
-    interpret: bool = False  # run in Pallas's interpreter, which needs no GPU
 
 
 def fused_gram(
@@ -55,9 +46,7 @@ def fused_gram(
         def launch(index: Array, total: Array) -> Array:
             slots, firsts = packing.slots(keys.reshape(-1, size, 2)[index])
             used = (index * size + firsts < count).astype(I32)
-            products, squares = tile_sums(
-                law, slots, used, *inputs, groups=blocking.groups, interpret=blocking.interpret
-            )
+            products, squares = tile_sums(law, blocking, slots, used, *inputs)
             if law.one_bit:  # equal squares would all round the same way, but their sum is known
                 squares = jnp.full_like(squares, values.sum() / unit)
             return total.at[index].add(unit * packing.grams(products, squares)[:size])

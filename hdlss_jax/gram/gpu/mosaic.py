@@ -20,7 +20,7 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from hdlss_jax.gram.gpu.packing import GROUP, STRIP, lower_pairs
+from hdlss_jax.gram.gpu.packing import GROUP, STRIP, Blocking, lower_pairs
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import CHUNK, LANES, U32, Use
 from hdlss_jax.random.rows import LawOfRows
@@ -47,19 +47,19 @@ def _add_product(total: Array, left: Array, right: Array, interpret: bool) -> Ar
     return plgpu.mma(total, left, right)
 
 
-def _block(law: LawOfRows, groups: int, interpret: bool, *refs: Any) -> None:
+def _block(law: LawOfRows, blocking: Blocking, *refs: Any) -> None:
     """The work of one block. See `tile_sums` for the references."""
     slots, used, segments, steps, roots, products_out, squares_out, shared = refs
     tile, segment, part = (lax.axis_index(name) for name in ("tile", "segment", "part"))
     number, length, strips = segments[segment], steps[segment], range(slots.shape[1])
-    pairs = lower_pairs(len(strips))
+    pairs, groups, interpret = lower_pairs(len(strips)), blocking.groups, blocking.interpret
 
     def add_step(first_lane: Array, step: Array, state: Any) -> Any:
         lanes, products, squares = map(list, state)
         weights = [_spread(roots.at[segment, pl.ds(step * CHUNK + half + first_lane, GROUP)], 1) for half in (0, LANES)]
         left = []
         for i in strips:
-            with variates.hardware_functions():
+            with variates.hardware_functions(blocking.polynomials):
                 scores, lanes[i] = law.step(lanes[i], step.astype(U32))
             first, second = (z * weight for z, weight in zip(scores, weights, strict=True))
             squares[i] = squares[i] + first * first + second * second
@@ -90,14 +90,12 @@ def _block(law: LawOfRows, groups: int, interpret: bool, *refs: Any) -> None:
 
 def tile_sums(
     law: LawOfRows,
+    blocking: Blocking,
     slots: Array,
     used: Array,
     segments: Array,
     steps: Array,
     roots: Array,
-    *,
-    groups: int,
-    interpret: bool,
 ) -> tuple[Array, Array]:
     """Each tile's weighted Gram matrix over some segments, in float64.
 
@@ -107,18 +105,16 @@ def tile_sums(
         segments: (G,) uint32.
         steps: (G,) int32: how many steps to take in each segment.
         roots: (G, 32768) float32: the square roots of the rows' weights, at most 1.
-        groups: how many groups of 16 lanes one block takes.
-        interpret: whether to run in Pallas's interpreter, which needs no GPU.
 
     Returns:
         The products (tiles, pairs, 64, 64) of the `lower_pairs` of strips, and the diagonal (tiles, strips, 64).
     """
     tiles, strips = slots.shape[:2]
-    grid = (tiles, len(segments), LANES // (GROUP * groups))
+    grid = (tiles, len(segments), LANES // (GROUP * blocking.groups))
     # The swizzle spreads a warp's reads over all the banks of shared memory.
     transforms = plgpu.TilingTransform((8, 2 * GROUP)), plgpu.SwizzleTransform(4 * GROUP)
     products, squares = plgpu.kernel(
-        functools.partial(_block, law, groups, interpret),
+        functools.partial(_block, law, blocking),
         out_type=(
             jax.ShapeDtypeStruct((*grid, len(lower_pairs(strips)), STRIP, STRIP), F32),
             jax.ShapeDtypeStruct((*grid, strips, STRIP), F32),
@@ -128,6 +124,6 @@ def tile_sums(
         grid_names=("tile", "segment", "part"),
         kernel_name="hdlss_gram",
         compiler_params=plgpu.CompilerParams(approx_math=True),
-        interpret=plgpu.InterpretGPUParams() if interpret else None,
+        interpret=plgpu.InterpretGPUParams() if blocking.interpret else None,
     )(slots, used, segments, steps, roots)
     return products.astype(np.float64).sum((1, 2)), squares.astype(np.float64).sum((1, 2))

@@ -6,6 +6,7 @@ of one or two strips is one tile. A longer one has a tile for each pair of its s
 
 import dataclasses
 import itertools
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,15 @@ from hdlss_jax.random.bits import U32
 STRIP = 64  # the rows that four warps multiply at once
 GROUP = 16  # the lanes that they draw at once
 SIZES = range(2, 257)  # of n
+
+
+class Blocking(NamedTuple):
+    """How a launch is cut into blocks of threads, and how they draw. It changes the sum only by rounding."""
+
+    groups: int = 4  # of 16 lanes, in one block: 1, 2, 4, 8 or 16. Their 2,048 rows each share one float32 sum.
+    strips: int | None = None  # of 64 observations, in one pack of replicates; by default the tightest fit
+    interpret: bool = False  # run in Pallas's interpreter, which needs no GPU
+    polynomials: bool = False  # for the log, sine and cosine, in place of the card's approximate instructions
 
 
 def lower_pairs(strips: int) -> list[tuple[int, int]]:
