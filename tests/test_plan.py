@@ -114,6 +114,13 @@ def test_the_corner_of_the_band_has_the_law_of_the_whole(model, n, d, component,
     assert stats.ks_2samp(route.angles(4000) * 1.25, expected).pvalue < 1e-3
 
 
+@pytest.mark.parametrize("options", [{"tail": hd.tails.Toeplitz(0.9)}, {"scores": hd.scores.Laplace()}])
+def test_a_model_that_is_all_spikes(options):
+    model = hd.SpikedModel((2, 1), spike_scores=hd.scores.Gaussian(), **options)
+    angles = brute_force(model, hd.plan(model, 0.1, d=2).n, 2, 4000, normal)
+    assert abs(angles.mean() - 0.1) < 4 * stats.sem(angles)
+
+
 def test_a_tail_stands_in_only_where_its_shape_does_not_matter():
     def route(sigma2, n=60, **options):
         model = hd.SpikedModel(sigma2, 0, **{"tail": hd.tails.PowerLaw(0.5)} | options)

@@ -74,6 +74,8 @@ def bin_rows(spectrum: Spectrum, n: int, tolerance: float, squares: float, split
     `squares` is Σλ² over the whole tail. A bin too small for a Wishart matrix is streamed. A listed tail that needs
     more than `splits` splits is binned by size instead.
     """
+    if not spectrum.runs:
+        return Bins((), spectrum, 0.0)
     start, stop, scale = (np.array([run[i] for run in spectrum.runs], _BIN[i]) for i in range(3))
     bins, streamed = np.empty(0, _BIN), []
     while True:

@@ -80,7 +80,7 @@ class Experiment:
         if own.cost < _CHEAP or self._is_flat_gaussian() or not self._may_stand_in(n):
             return own
         first, second, _ = self.tail_sums
-        rows = self.d - self.model.m
+        rows = max(self.d - self.model.m, 1)
         share = min(max(round(first**2 / second), 1) / rows, 1.0) if second else 1.0
         tail, tau2 = Steps((1, 0), (share, 1 - share)), first * self.spike / rows
         model = SpikedModel(self.model.sigma2, self.model.alpha, tau2, tail, Gaussian(), self.model.spike_law)
