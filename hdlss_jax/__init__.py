@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from hdlss_jax.engine import geometry, statistics
     from hdlss_jax.engine.draw import draw
     from hdlss_jax.engine.evaluation import Statistic
+    from hdlss_jax.engine.jobs import data_set
     from hdlss_jax.engine.replicate import Replicate, key, replicate
     from hdlss_jax.engine.result import Result
     from hdlss_jax.engine.simulate import simulate
     from hdlss_jax.inference import dual_pca, fit, plan, read_matrix
-    from hdlss_jax.model import scores, tails
+    from hdlss_jax.model import scores, tails, vectors
+    from hdlss_jax.model.classes import Classes
     from hdlss_jax.model.spiked import SpikedModel
+    from hdlss_jax.procedures.procedure import DataSet, Procedure
     from hdlss_jax.studies.run import study
     from hdlss_jax.studies.storage import open_study
 
@@ -32,6 +35,7 @@ _MODULES = (
     "limits",
     "model.scores",
     "model.tails",
+    "model.vectors",
     "plots",
 )
 _MEMBERS = {
@@ -44,15 +48,19 @@ _MEMBERS = {
     "engine.result": ("Result",),
     "engine.simulate": ("simulate",),
     "inference": ("dual_pca", "fit", "plan", "read_matrix"),
+    "engine.jobs": ("data_set",),
+    "model.classes": ("Classes",),
+    "procedures.procedure": ("DataSet", "Procedure"),
     "model.spiked": ("SpikedModel",),
     "studies.run": ("study",),
     "studies.storage": ("open_study",),
 }
 
 __all__ = [
-    "InputError", "Replicate", "Result", "SpikedModel", "Statistic", "__version__", "draw", "dual_pca", "estimators",
-    "export", "fit", "geometry", "kernels", "key", "limits", "open_study", "plan", "plots", "rates", "read_matrix",
-    "replicate", "scores", "simulate", "statistics", "study", "summarize", "tails",
+    "Classes", "DataSet", "InputError", "Procedure", "Replicate", "Result", "SpikedModel", "Statistic", "__version__",
+    "data_set", "draw", "dual_pca", "estimators", "export", "fit", "geometry", "kernels", "key", "limits", "open_study",
+    "plan", "plots", "rates", "read_matrix", "replicate", "scores", "simulate", "statistics", "study", "summarize",
+    "tails", "vectors",
 ]  # fmt: skip
 
 

@@ -147,3 +147,14 @@ def check_room(name: str, entries: float, remedy: str = "") -> None:
 def check_replicates(count: int, remedy: str) -> None:
     """Refuse, before any model is planned, more replicates than memory holds at one component each."""
     check_room("the result", 2 * 3 * count, remedy)  # an eigenvalue, an inner product and an angle, and their limits
+
+
+def check_seed(seed: object) -> int:
+    """A seed as an int."""
+    return integer("seed", seed, 0, 2**64 - 1)
+
+
+def check_version(version: object) -> None:
+    """Refuse a `version=` that a file could not store."""
+    if not isinstance(version, str | int | None):
+        raise InputError(f"version must be text or a whole number, not {brief(version)}")

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from hdlss_jax._checks import MAX_N, InputError, flag, integer
 from hdlss_jax.backend.float64 import call_in_float64
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.engine.fields import FIELDS, Decomposition, Measurements
+from hdlss_jax.engine.fields import FIELDS, Decomposition, Measurements, Sizes
 from hdlss_jax.gram.stream import outer
 from hdlss_jax.linalg.components import solve
 from hdlss_jax.linalg.dual import Dual
@@ -68,7 +68,7 @@ def _decompose(static: tuple[int, bool], spikes: Array, tail: Array) -> Mapping[
     data = Dual(rows / jnp.sqrt(unit), tail / unit[:, None, None])
     problem = Problem("matrix", n - center, m, m, max(k, m), vectors=False, repeats=True, writes_matrix=True)
     components, _ = solve(data.centred() if center else data, problem, None)
-    return Measurements(components, data, unit, n, k).of(FIELDS)
+    return Measurements(components, data, unit, Sizes(n, m, k, m)).of(FIELDS)
 
 
 def decompose(

@@ -53,7 +53,7 @@ def test_an_array_that_is_edited_later_does_not_change_a_traced_function(size):
     weights[:] = 7
     (statistic,) = plan.statistics
     with jax.enable_x64(True):
-        assert statistic.program({name: np.full(shape, 9.0) for name, shape in statistic.sizes.shapes.items()})[0] == 9
+        assert statistic.program({name: np.full(shape, 9.0) for name, shape in statistic.shape.shapes.items()})[0] == 9
 
 
 def test_custom_laws_made_in_a_loop_keep_their_own_parameter():

@@ -62,7 +62,7 @@ class _Grid:
 
 def _scaled(ds: xr.Dataset, summary: pd.DataFrame, field: str, spike: int) -> pd.DataFrame:
     """An entry's rows of the summary: angles in degrees, and eigenvalues over the population's."""
-    table = summary[summary["field"] == field].copy()
+    table = summary[summary["field"] == field].reindex(columns=summary.columns.union(["limit", "limit_se"], sort=False))
     unit = np.full(len(table), np.radians(1))
     if field.startswith("eigenvalues"):
         cells = {name: xr.DataArray(table[name].tolist()) for name in AXES if name in ds.dims}

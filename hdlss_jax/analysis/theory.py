@@ -63,6 +63,8 @@ def predicted_measures(place: Place, entry: Entry, center: bool) -> dict[str, fl
     pushes that eigenvalue up by c/(φ − h), with c = (n − m)s² and h = (n − m)Σλ³/Σλ², and turns its
     eigenvector away from the spike. Below the threshold φ = h + √c it stays at the top of the noise.
     """
+    if not place.is_plain:
+        return {}
     m, tail, law, component = place.m, place.tail, _noise_law(place), (*entry.index, 0)[0]
     is_angle = component < m and (entry.name in _SUBSPACE_ANGLES or (entry.name == "angles" and m == 1))
     covered = is_angle or (entry.name == "eigenvalues" and component <= m)
@@ -123,7 +125,13 @@ def asymptotic_slopes(place: Place, entry: Entry, center: bool) -> dict[str, flo
     exponents = exponents[np.isfinite(exponents)]
     # Σλ grows as d^tail, and T's fluctuation as d^fluctuation.
     tail, fluctuation = float(place["tail_exponent"]), float(place["fluctuation_exponent"])
-    if entry.role != "field" or entry.target is None or not entry.index or "d" in place.coordinates["n"][0]:
+    if (
+        not place.is_plain
+        or entry.role != "field"
+        or entry.target is None
+        or not entry.index
+        or "d" in place.coordinates["n"][0]
+    ):
         return {}
     if not fluctuation < tail or len(set(exponents)) != 1 or np.any(place["population_eigenvalues"] == 0):
         return {}

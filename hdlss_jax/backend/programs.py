@@ -4,9 +4,11 @@ A Python function can change while it stays the same object: a loop moves on, or
 So it is traced once, and from then on only that trace is run, compared and cached.
 """
 
+import dis
 import functools
 import hashlib
 import secrets
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -86,6 +88,22 @@ def _indexes_without_a_check(equation: JaxprEqn) -> bool:
     return equation.primitive.name == "dynamic_slice"
 
 
+def _offence(error: Exception) -> str:
+    """What a user's function did that cannot be traced. It is read from the code, as there may be no source."""
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        return "it branches on a traced value"
+    frames = list(traceback.walk_tb(error.__traceback__))
+    ours = ("jax", "jaxlib", "numpy", "scipy", "sklearn", "pandas", "hdlss_jax")
+    theirs = [frame for frame, _ in frames if frame.f_globals.get("__name__", "").partition(".")[0] not in ours]
+    if not theirs:
+        return ""
+    steps = list(dis.get_instructions(theirs[-1].f_code))
+    call = next((step.positions for step in reversed(steps) if step.offset <= theirs[-1].f_lasti), None)
+    where = call and (call.lineno, call.col_offset)
+    loads = [x for x in steps if x.opname.startswith("LOAD_") and x.positions and x.positions[::2] == where]
+    return f"it calls {'.'.join(str(step.argval) for step in loads)}" if loads else ""
+
+
 class Program:
     """A function, traced for arguments of the given shapes. Programs that compute the same are equal.
 
@@ -94,14 +112,14 @@ class Program:
         shapes: of its results.
     """
 
-    def __init__(self, name: str, function: Callable[..., object], *shapes: object) -> None:
+    def __init__(self, name: str, function: Callable[..., object], *shapes: object, remedy: str = "") -> None:
         with in_jax(), jax.core.eval_context():  # apart from any trace that the caller is in
             try:
                 traced = jax.jit(lambda *x: function(*x)).trace(*shapes)
                 constants = list(map(_as_bytes, _constants(traced.jaxpr)))
             except (jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
-                message = f"{name} must be written with jax.numpy, and must not close over traced values"
-                raise InputError(message) from error
+                rule = f"{name} must be written with jax.numpy, and must not close over traced values"
+                raise InputError("; ".join(filter(None, [rule, _offence(error), remedy]))) from error
             for part in _with_inner(traced.jaxpr):
                 for index, length, taken in _fixed_indices(part):
                     if np.any((index < 0) | (index + taken > length)):

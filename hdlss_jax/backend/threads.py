@@ -18,6 +18,9 @@ def cores() -> int:
 
 def side_by_side(task: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Run a task on each item, sharing the cores."""
+    items = list(items)
+    if len(items) == 1:
+        return task(items[0])
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
         list(pool.map(task, items))
 

@@ -37,11 +37,13 @@ def simulate(
     check_replicates(running["replicates"], "lower --replicates or --components, or use hdlss study with --out")
     model = o.model(sigma2, alpha, tau2, tail, scores, spike_scores)
     from hdlss_jax.engine import simulate as engine
+    from hdlss_jax.montecarlo.summary import LIMIT_MEANING
 
     result = engine.simulate(model, device=device, kernel=kernel, **shape, **running)
     if json:
         about = {name: getattr(result, name) for name in _ABOUT.split()}
         print_json({"model": repr(model), **about, "summary": result.summary_rows()})
     else:
-        print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.\n", sep="\n")
+        print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.", sep="\n")
+        print(f"The limit has {LIMIT_MEANING}.\n")
         print_table(result.summary_rows())

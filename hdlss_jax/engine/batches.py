@@ -23,6 +23,7 @@ def largest_batch(plan: Plan, device: jax.Device) -> int:
     memory = min((device.memory_stats() or {}).get("bytes_limit", _AMPLE_BYTES), _AMPLE_BYTES)
     stays_a_band = not problem.writes_matrix and layout.q == 1  # with more rows, it may be written out
     entries = layout.n * (problem.components + 2 * layout.q + (4 if stays_a_band else layout.n))
+    entries += layout.test * layout.observations
     return min(power_of_two(memory / (_BYTES_AN_ENTRY * entries)), _MOST_REPLICATES)
 
 
@@ -33,7 +34,7 @@ def _mostly_falls_back(plan: Plan) -> bool:
 
 def compiled_solver(plan: Plan, device: jax.Device, replicates: float, alone: bool = True) -> Solver:
     """The solver for a thread's share of the replicates. A plan is not `alone` if several share its stream."""
-    n, problem = plan.layout.n, plan.layout.problem
+    n, problem = plan.layout.observations, plan.layout.problem
     long_stream, minor = alone and plan.streamed_rows > FLOAT64_ROWS, alone and plan.solving_is_minor
     if device.platform == "cpu":
         batch = None

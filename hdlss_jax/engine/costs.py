@@ -24,13 +24,14 @@ _spent_in_numpy: collections.Counter[Hashable] = collections.Counter()
 
 def row_seconds(layout: Layout) -> float:
     """Compiled: one streamed row, which is n draws and then n² products."""
-    return 1e-9 * layout.n * (1 + layout.n / 80)
+    return 1e-9 * layout.observations * (1 + layout.observations / 80)
 
 
 def replicate_seconds(plan: Plan) -> float:
     """Compiled: all of one replicate but its streaming."""
     layout, order = plan.layout, plan.layout.order
-    dense = order**2 * (order / 4 + plan.wishart_terms * (4 + order / 30)) * (layout.problem.form == "matrix")
+    drawn = layout.observations * order * plan.wishart_terms * (4 + order / 30)
+    dense = (order**3 / 4 + drawn) * (layout.problem.form == "matrix")
     return 1e-9 * (300 + min(30 * layout.k * layout.m, 8 * order) * layout.n + dense)
 
 
@@ -56,14 +57,14 @@ def numpy_stream_seconds(plan: Plan, start: int, stop: int, replicates: int) -> 
     """NumPy: streaming some rows. The products are left out, since compiling does not speed them up."""
     law = plan.layout.law
     return numpy_draw_seconds(
-        law, plan.layout.n, start, stop, replicates, law.one_bit and isinstance(plan.shape, Constant)
+        law, plan.layout.observations, start, stop, replicates, law.one_bit and isinstance(plan.shape, Constant)
     )
 
 
 def numpy_solve_seconds(plan: Plan, solver: policy.Solver, replicates: int) -> float:
     """NumPy: all of some replicates but their streaming."""
-    layout, n = plan.layout, plan.layout.n
-    held = layout.q + len(plan.constants.dominant_rows) * (layout.route != "limit")
+    layout, n = plan.layout, plan.layout.observations
+    held = layout.q + layout.dominant
     scores = n * held * (2 if layout.route == "banded" else 1) + plan.wishart_terms * n * n / 4
     chi_squares = n * (2 if layout.route == "banded" else plan.wishart_terms)
     drawing = scores * (_NUMPY_SEED + 2 * _NUMPY_SCORE) + chi_squares * _NUMPY_CHI_SQUARE

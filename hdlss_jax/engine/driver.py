@@ -17,7 +17,6 @@ from hdlss_jax.backend.devices import default_threads, find_devices
 from hdlss_jax.backend.executables import compiled
 from hdlss_jax.backend.namespace import in_jax, in_numpy
 from hdlss_jax.engine import evaluation
-from hdlss_jax.engine.fields import field_shape
 from hdlss_jax.engine.pipeline import Parameters, reported, setting
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.schedule import Schedule, Task
@@ -29,6 +28,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 CellFields = dict[str, Any]  # arrays by name; and under "statistics" and "truth", dictionaries of them
 
+_MANY_CELLS = 256  # with more, no cell keeps arrays of JAX's alive: each costs kilobytes, however small it is
 _THREADED_BLAS = 32  # above this n, BLAS starts threads of its own, which would fight the driver's
 _STATISTICS_BATCH, _STATISTICS_ENTRIES = 256, 2**17  # after NumPy: enough to hide a call, and little to pad
 
@@ -116,11 +116,15 @@ class Driver:
     def shapes(self, index: int) -> CellFields:
         """A cell's fields in one batch, as shapes."""
         plan = self.cells[index].plan
-        sizes = plan.layout.n, plan.layout.m, plan.components, plan.layout.q
-        shapes: CellFields = {name: np.broadcast_to(0.0, field_shape(name, *sizes)) for name in plan.reported_fields}
+        shapes: CellFields = {name: np.broadcast_to(0.0, shape) for name, shape in plan.shapes.items()}
         if plan.statistics:
             shapes |= evaluation.by_role(plan.statistics, [one.program.shapes for one in plan.statistics])
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), np.float64), shapes)
+
+    @property
+    def block(self) -> int:
+        """How many replicates are run together. A run that starts at a multiple of this gives the same bits."""
+        return len(next(self._schedule.blocks(range(2**62))))
 
     def few_seconds(self) -> int:
         """How many replicates make a few seconds' work, in whole blocks."""
@@ -128,10 +132,12 @@ class Driver:
 
     def _copied_once(self, key: object, arrays: Value, processor: str, device: jax.Device) -> Value:
         """Arguments that every task shares, where the processor reads them."""
-        if processor != "numpy" and (key, device) not in self._on_devices:
+        if processor == "numpy" or len(self.cells) > _MANY_CELLS:
+            return arrays
+        if (key, device) not in self._on_devices:
             with in_jax():
                 self._on_devices[key, device] = jax.device_put(jax.tree.map(np.asarray, arrays), device)
-        return arrays if processor == "numpy" else self._on_devices[key, device]
+        return self._on_devices[key, device]
 
     def _stream(self, task: Task, device: jax.Device) -> np.ndarray:
         run = self._schedule.runs[task.run]
@@ -145,7 +151,7 @@ class Driver:
 
     def _compile_solver(self, index: int) -> None:
         (plan, numbers), solver = self.cells[index], self._schedule.solvers[index]
-        streamed = np.broadcast_to(0.0, (solver.batch, plan.layout.n, plan.layout.n)) if plan.streamed else None
+        streamed = np.broadcast_to(0.0, (solver.batch, *[plan.layout.observations] * 2)) if plan.streamed else None
         kernel = compiled(solve_step, (plan.layout, solver, solver.batch), self.devices[0])
         kernel.prepare(plan.constants, numbers, numbering(0, range(1)), streamed, 1.0)
 
@@ -174,11 +180,14 @@ class Driver:
             raise FloatingPointError(
                 f"replicate {failed} of seed {self.seed} is not finite: a score or a solver failed"
             )
-        fields: CellFields = {name: np.asarray(solved.fields[name]) for name in plan.reported_fields}
+        fields: CellFields = {name: np.asarray(solved.fields[name]) for name in plan.shapes}
         fields = reported(plan, fields)
         if plan.statistics:
             fields |= self._statistics(index, solved.fields, device)
-        return _joined([fields], len(part)), int(np.asarray(solved.fallbacks))
+        fields = _joined([fields], len(part))
+        return jax.tree.map(np.array, fields) if len(self.cells) > _MANY_CELLS else fields, int(
+            np.asarray(solved.fallbacks)
+        )
 
     def _finish(self, work: _Work, device: jax.Device) -> list[tuple[CellFields, int]]:
         block, sums, indices = work
@@ -238,7 +247,9 @@ class Driver:
         """The replicates in order. `advance` is told of work as it is done, in units of a replicate."""
         schedule = self._schedule
         with contextlib.ExitStack() as stack:
-            large = any(p.layout.n > _THREADED_BLAS and p.layout.problem.form != "spherical" for p in schedule.plans)
+            large = any(
+                p.layout.observations > _THREADED_BLAS and p.layout.problem.form != "spherical" for p in schedule.plans
+            )
             if self.device_kind == "cpu" and large and self.threads > 1 and len(replicates) > 1:
                 stack.enter_context(single_blas_thread())
             pool = ThreadPoolExecutor(self.threads, "hdlss")

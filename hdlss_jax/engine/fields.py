@@ -8,13 +8,13 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.arrays import norm, safe_sqrt
+from hdlss_jax.backend.arrays import inner_products, norm, safe_divide, safe_sqrt
 from hdlss_jax.backend.namespace import xp
 from hdlss_jax.linalg import angles
 from hdlss_jax.linalg.dual import Components, Dual, row_gram
@@ -54,30 +54,49 @@ class Decomposition(Generic[AnyArray]):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Fields(Decomposition[AnyArray]):
-    """A decomposition, and the fields in the observation basis. Each of those is None unless `keep` asked for it.
+    """A decomposition, and the fields in the observation basis. Each of those is None unless it was asked for.
 
     Attributes:
         dual: (n, n) d⁻¹nS_D, of the centred data if `center`.
         tail_gram: (n, n) T/d, never centred.
         spike_scores: (n, m) the spike rows of Z, never centred.
         scores: (n, k) the sample principal component scores, X′û_i.
+        test_scores: (test, k) û_i′x for each test observation, less the training mean if `center`.
+        test_spike_scores: (test, m) the spike rows of Z for those observations. Both come with `test`.
     """
 
     dual: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
     tail_gram: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
     spike_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "spike")})
     scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "component")})
+    test_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("test_observation", "component")})
+    test_spike_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("test_observation", "spike")})
 
 
 FIELD_AXES: dict[str, tuple[str, ...]] = {entry.name: entry.metadata["axes"] for entry in dataclasses.fields(Fields)}
 FIELDS = tuple(entry.name for entry in dataclasses.fields(Decomposition))
-KEEP = tuple(name for name in FIELD_AXES if name not in FIELDS)
+TEST_FIELDS = tuple(name for name, axes in FIELD_AXES.items() if "test_observation" in axes)
+KEEP = tuple(name for name in FIELD_AXES if name not in FIELDS + TEST_FIELDS)
+# The whole data set but for a rotation, from which a procedure's small matrix is made. No result holds these.
+GEOMETRY_AXES = {"held_rows": ("any_observation", "held_row"), "rest_gram": ("any_observation", "any_observation")}
 
 
-def field_shape(name: str, n: int, m: int, k: int, q: int) -> tuple[int, ...]:
-    """The shape of a field in one replicate."""
-    sizes = {"component": k, "direction": q, "pair": min(k, q), "spike": m, "observation": n, "other_observation": n}
-    return tuple(sizes[axis] for axis in FIELD_AXES[name])
+class Sizes(NamedTuple):
+    """The lengths of the fields' axes. `held` counts the rows of X that are held one by one."""
+
+    n: int
+    m: int
+    k: int
+    q: int
+    test: int = 0
+    held: int = 0
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Of a field in one replicate."""
+        lengths = {"component": self.k, "direction": self.q, "pair": min(self.k, self.q), "spike": self.m}
+        lengths |= {"observation": self.n, "other_observation": self.n, "test_observation": self.test}
+        lengths |= {"any_observation": self.n + self.test, "held_row": self.held}
+        return tuple(lengths[axis] for axis in (FIELD_AXES | GEOMETRY_AXES)[name])
 
 
 def leading_entries(m: int) -> dict[str, int | None]:
@@ -86,26 +105,20 @@ def leading_entries(m: int) -> dict[str, int | None]:
     return entries | {"subspace_angles": m} | dict.fromkeys(FIELDS[4:]) if m > 1 else entries
 
 
-def entry_name(name: str, index: tuple[int, ...]) -> str:
-    """An entry, named as it is indexed in one replicate: `inner_products[0,1]`."""
-    return f"{name}[{','.join(map(str, index))}]" if index else name
-
-
 @dataclasses.dataclass(frozen=True)
 class Measurements:
     """The fields of a batch, from its solved components. Each method gives one, with replicates on the last axis.
 
     Attributes:
-        data: the dual before any centring. It and the components' values are in multiples of `unit` (R,).
-        k: how many components are reported.
-        z: (m, n, R) the spike rows of Z. Only the fields of `keep` need it, `d` and `center`.
+        whole: the data before any centring, with the test observations last. It and the components' values are
+            in multiples of `unit` (R,). Its `gram` may lack the test observations' columns.
+        z: (m, n + test, R) the spike rows of Z. Only the fields in the observation basis need it, `d` and `center`.
     """
 
     components: Components
-    data: Dual
+    whole: Dual
     unit: Array
-    n: int
-    k: int
+    sizes: Sizes
     z: Array | None = None
     d: Array | float = 1.0
     center: bool = False
@@ -114,47 +127,48 @@ class Measurements:
         """The named fields, with replicates on the first axis."""
         return {name: xp.moveaxis(getattr(self, name)(), -1, 0) for name in names}
 
-    @property
-    def _m(self) -> int:
-        return len(self.components.outside)
+    @functools.cached_property
+    def _training(self) -> Dual:
+        return self.whole.first_observations(self.sizes.n)
 
     @functools.cached_property
     def _signs(self) -> Array:
-        return angles.signs(self.components)
+        return angles.signs(self.components, self.sizes.q)
 
     @functools.cached_property
     def _canonical(self) -> tuple[Array, Array]:
-        return angles.canonical_sines_and_cosines(self.components)
+        sines, cosines = angles.canonical_sines_and_cosines(self.components)
+        return sines[: self.sizes.m], cosines[: self.sizes.m]  # with no spikes, the solver had a stand-in for one
 
     @functools.cached_property
     def _tail(self) -> Array:
-        return self.data.tail() + row_gram(self.data.rows[self._m :])
+        return self._training.tail() + row_gram(self._training.rows[self.sizes.m :])
 
     def eigenvalues(self) -> Array:
-        return self.components.values[: self.k] * self.unit / self.n
+        return self.components.values[: self.sizes.k] * self.unit / self.sizes.n
 
     def inner_products(self) -> Array:
-        return (self.components.loadings * self._signs)[: self.k]
+        return (self.components.loadings * self._signs)[: self.sizes.k, : self.sizes.q]
 
     def angles(self) -> Array:
-        q = len(self.data.rows)
-        return angles.angles_to_spans(self.components, np.eye(min(self.k, q), q, dtype=bool))
+        own = np.eye(min(self.sizes.k, self.sizes.q), len(self.whole.rows), dtype=bool)
+        return angles.angles_to_spans(self.components, own)
 
     def subspace_angles(self) -> Array:
-        spikes = np.arange(len(self.data.rows)) < self._m
-        return angles.angles_to_spans(self.components, np.tile(spikes, (self.k, 1)))
+        spikes = np.arange(len(self.whole.rows)) < self.sizes.m
+        return angles.angles_to_spans(self.components, np.tile(spikes, (self.sizes.k, 1)))
 
     def canonical_angles(self) -> Array:
         return angles.angle(*self._canonical)
 
     def gap_distance(self) -> Array:
-        return xp.minimum(self._canonical[0][0], 1)
+        return xp.minimum(self._canonical[0][:1].sum(0), 1)
 
     def sine_distance(self) -> Array:
         return norm(xp.minimum(self._canonical[0], 1))
 
     def dual(self) -> Array:
-        whole = self._tail + row_gram(self.data.rows[: self._m])
+        whole = self._tail + row_gram(self._training.rows[: self.sizes.m])
         for axis in (1, 2) if self.center else ():
             whole = whole - whole.mean(axis, keepdims=True)
         return xp.moveaxis(whole, 0, -1) * (self.unit / self.d)
@@ -164,9 +178,31 @@ class Measurements:
 
     def spike_scores(self) -> Array:
         assert self.z is not None
-        return self.z.swapaxes(0, 1)
+        return self.z[:, : self.sizes.n].swapaxes(0, 1)
 
     def scores(self) -> Array:
         assert self.components.vectors is not None
         lengths = safe_sqrt(self.components.values * self.unit)[:, None]
-        return (self.components.vectors * self._signs * lengths)[: self.k].swapaxes(0, 1)
+        return (self.components.vectors * self._signs * lengths)[: self.sizes.k].swapaxes(0, 1)
+
+    def test_scores(self) -> Array:
+        n, k, rows, found = self.sizes.n, self.sizes.k, self.whole.rows, self.components
+        fresh = rows[:, n:] - rows[:, :n].mean(1, keepdims=True) if self.center else rows[:, n:]
+        scores = inner_products(found.loadings[:k], fresh.swapaxes(0, 1))
+        if found.vectors is not None:  # û's other entries are X′v̂/√(nλ̂). In Theorem 2's limit they add nothing.
+            gram = self.whole.tail_gram()[:, :, :n]
+            across = gram[:, n:] - gram[:, :n].mean(1, keepdims=True) if self.center else gram[:, n:]
+            weights = safe_divide(found.vectors[:k], safe_sqrt(found.values[:k])[:, None])
+            scores = scores + (across @ weights.T).T
+        return (scores * self._signs[:k] * xp.sqrt(self.unit)).swapaxes(0, 1)
+
+    def test_spike_scores(self) -> Array:
+        assert self.z is not None
+        return self.z[:, self.sizes.n :].swapaxes(0, 1)
+
+    def held_rows(self) -> Array:
+        rows = [x for x in (self.whole.rows, self.whole.dominant) if x is not None]
+        return (xp.concatenate(rows) * xp.sqrt(self.unit)).swapaxes(0, 1)
+
+    def rest_gram(self) -> Array:
+        return xp.moveaxis(self.whole.tail_gram() * self.unit[:, None, None], 0, -1)

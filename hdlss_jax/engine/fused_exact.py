@@ -62,8 +62,9 @@ def table_rows(layout: Layout) -> tuple[int, ...]:
 
 def kernel_inputs(constants: Constants, numbers: Parameters) -> Array:
     """The unit of the eigenvalues, T's degrees of freedom, the scale of T's factor, and that of each row."""
-    unit, spikes, noise = in_tail_units(constants, numbers)
-    scales = jnp.sqrt(constants.wishart_scales[:1]) * noise, jnp.sqrt(spikes[:, 0])
+    for_all = (x[:, None] for x in (numbers.sigma2, numbers.alpha, numbers.tail_factor))
+    unit, spikes, (noise,) = in_tail_units(constants.d, *for_all)
+    scales = jnp.sqrt(constants.wishart_scales[:1]) * noise, jnp.sqrt(spikes[:, 0, 0])
     return jnp.concatenate([unit, constants.wishart_dfs[:1], *scales, jnp.sqrt(constants.extra_values) * noise])
 
 
@@ -96,7 +97,7 @@ def solve_group(
 
     def measured(eigenpairs: Eigenpairs, k: int) -> tuple[Measurements, Array]:
         components, trusted = from_eigenpairs(form, corner, eigenpairs)
-        return Measurements(components, Dual(corner), unit, n, k), trusted
+        return Measurements(components, Dual(corner), unit, layout.sizes._replace(k=k)), trusted
 
     def write(name: str, entry: Array | int, values: Array) -> None:
         """Some consecutive entries (…, R) of one field."""

@@ -14,7 +14,7 @@ from hdlss_jax.engine import simulate as engine
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.lengths import limit_variances
 from hdlss_jax.limits.theorems import eigenvalue_power
-from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.spiked import SpikedModel, check_model
 
 __all__ = ["KEEP", "Geometry", "simulate"]
 
@@ -74,13 +74,18 @@ class Geometry:
     def __post_init__(self) -> None:
         if not isinstance(self.result, Result):
             raise InputError(f"result must come from hd.simulate, not {brief(self.result)}")
+        check_model(self.result.model)  # the spike scores say nothing of class means
         if any(getattr(self.result, name) is None for name in KEEP):
             raise InputError(f"result must be simulated with keep={KEEP}")
 
     @property
+    def _model(self) -> SpikedModel:
+        return check_model(self.result.model)
+
+    @property
     def scale(self) -> float:
         """√max(d^α, d), for the largest α."""
-        return float(self.result.d) ** (eigenvalue_power(self.result.model, 0) / 2)
+        return float(self.result.d) ** (eigenvalue_power(self._model, 0) / 2)
 
     def _measured(self, measure: _Measure, roots: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
         """A measure of the data whose spikes' scores are multiplied by `roots`, and whose tail is factor·gram."""
@@ -93,11 +98,11 @@ class Geometry:
 
     def _finite(self, measure: _Measure) -> np.ndarray:
         result, scale = self.result, self.scale
-        roots = np.sqrt(result.model.eigenvalues(result.d)) / scale
+        roots = np.sqrt(self._model.eigenvalues(result.d)) / scale
         return self._measured(measure, roots, result.tail_gram, result.d / scale**2)
 
     def _limit(self, measure: _Measure) -> np.ndarray:
-        result, model = self.result, self.result.model
+        result, model = self.result, self._model
         variances, tau2 = limit_variances(model)
         gram, factor = np.broadcast_to(np.eye(result.n), result.tail_gram.shape), tau2
         if tau2 and model.scores.scales_observations and (total := model.tail_sum(result.d)):
@@ -137,7 +142,7 @@ class Geometry:
     @property
     def vertices(self) -> np.ndarray:
         """(n, n − 1) the regular simplex to which the tail's part of the data tends. Its edges are √(2Σλ_i)/scale."""
-        return _simplex(self.result.n) * self.result.model.tail_sum(self.result.d) ** 0.5 / self.scale
+        return _simplex(self.result.n) * self._model.tail_sum(self.result.d) ** 0.5 / self.scale
 
 
 def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometry:

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hdlss_jax.engine.fields import field_shape
 from hdlss_jax.engine.plan import Layout
 
 MARK = "sine_distance"
@@ -24,8 +23,7 @@ Shapes = Mapping[str, Any]  # a tree of `jax.ShapeDtypeStruct`, whose first axes
 
 def layout_shapes(layout: Layout) -> dict[str, jax.ShapeDtypeStruct]:
     """The shapes of the fields that are measured, for one replicate."""
-    sizes = layout.n, layout.m, layout.k, layout.q
-    return {name: jax.ShapeDtypeStruct((1, *field_shape(name, *sizes)), np.float64) for name in layout.fields}
+    return {name: jax.ShapeDtypeStruct((1, *layout.sizes.shape(name)), np.float64) for name in layout.fields}
 
 
 def pack(arrays: Mapping[str, Any]) -> Array:

@@ -8,34 +8,57 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
+from hdlss_jax.backend.arrays import zero_padded
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
-from hdlss_jax.engine.fields import Measurements, field_shape
+from hdlss_jax.engine.fields import Measurements
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.gram.wishart import band_factor, wishart_sum
 from hdlss_jax.linalg.components import solve, spherical_components
 from hdlss_jax.linalg.dual import Components, Dual, uncentred
 from hdlss_jax.linalg.policy import Solver
 from hdlss_jax.linalg.reflections import triangle, without_rounding
-from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.classes import Classes, Population, class_numbers
 from hdlss_jax.random.rows import LawOfRows, observation_scales, pick_rows
 
 _NUMPY_DRAWS = 2**15  # at once. NumPy passes over them hundreds of times, and is four times slower out of cache.
 _LARGEST_SPIKE = 1e290  # in units of the tail. Sums of squares overflow soon after; only a traced spike gets here.
 
 
+class ClassNumbers(NamedTuple):
+    """The numbers of `Classes`, with the classes on the second axis."""
+
+    sigma2: Array
+    alpha: Array
+    tail_factor: Array
+    means: Array
+    exponent: Array  # of the means, which the classes share
+
+
 class Parameters(NamedTuple):
-    """The model's numbers, for each replicate or (with a first axis of length 1) for all."""
+    """The model's numbers, for each replicate or (with a first axis of length 1) for all.
+
+    With classes, the first four are those of the first class.
+    """
 
     sigma2: Array
     alpha: Array
     tau2: Array
     tail_factor: Array
+    classes: ClassNumbers | None = None
 
 
-def parameters(model: SpikedModel, traced: bool = False) -> Parameters:
-    """A model's numbers as float64 arrays: NumPy's, or JAX's if they may be traced."""
-    numbers = list(model.variances), list(model.exponents), model.tau2, model.tail_factor
-    return Parameters(*((xp if traced else np).asarray(value, np.float64)[None] for value in numbers))
+def parameters(population: Population, traced: bool = False) -> Parameters:
+    """A population's numbers as float64 arrays: NumPy's, or JAX's if they may be traced."""
+
+    def arrays(*values: object) -> list[Array]:
+        return [(xp if traced else np).asarray(value, np.float64)[None] for value in values]
+
+    models, classes = population.models if isinstance(population, Classes) else [population], None
+    variances, exponents = [list(x.variances) for x in models], [list(x.exponents) for x in models]
+    if isinstance(population, Classes):
+        factors, means = [x.tail_factor for x in models], list(map(list, population.means))
+        classes = ClassNumbers(*arrays(variances, exponents, factors, means, population.alpha))
+    return Parameters._make([*arrays(variances[0], exponents[0], models[0].tau2, models[0].tail_factor), classes])
 
 
 class Draws(NamedTuple):
@@ -59,7 +82,7 @@ def draw_batch(layout: Layout, constants: Constants, keys: Array, streamed: Arra
     """The random part of each replicate. `streamed` (R, n, n) is the sum over the plan's streamed rows."""
     if not is_numpy():
         return _draw(layout, constants, keys, streamed)
-    entries = layout.n * (layout.n // 2 if layout.route == "wishart" else max(layout.q, 2))
+    entries = layout.observations * (layout.n // 2 if layout.route == "wishart" else max(layout.q, 2))
     group = max(_NUMPY_DRAWS // max(entries, 1), 1)
     parts = [
         _draw(layout, constants, keys[at : at + group], None if streamed is None else streamed[at : at + group])
@@ -70,33 +93,74 @@ def draw_batch(layout: Layout, constants: Constants, keys: Array, streamed: Arra
 
 
 def _draw(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:
-    n, m, q, law = layout.n, layout.m, layout.q, layout.law
-    spikes, scales = _rows(layout.spike_law, keys, n, np.arange(m)), observation_scales(law, keys, n)
+    n, size, m, q, law = layout.n, layout.observations, layout.m, layout.q, layout.law
+    columns = size if "rest_gram" in layout.fields else n  # PCA needs no product of two test observations
+    spikes, scales = _rows(layout.spike_law, keys, size, np.arange(m)), observation_scales(law, keys, size)
+    extra = xp.zeros((max(q, 1) - m, size, len(keys)))
     if layout.route == "limit":
-        squares = xp.ones((n, len(keys))) if scales is None else scales**2
         if layout.problem.form == "spherical" and not layout.problem.writes_matrix:  # one entry says all
-            squares = squares[:1]
-        limit = squares.T[:, None] * np.eye(len(squares)) * constants.tail_sum
-        return Draws(spikes, xp.zeros((q - m, n, len(keys))), limit)
-    extra = _rows(law, keys, n, np.arange(m, q)) * xp.sqrt(constants.extra_values)[:, None, None]
+            size = columns = 1
+        squares = xp.ones((size, len(keys))) if scales is None else scales**2
+        return Draws(spikes, extra, squares.T[:, :, None] * np.eye(size, columns) * constants.tail_sum)
+    if q > m:
+        extra = _rows(law, keys, size, np.arange(m, q)) * xp.sqrt(constants.extra_values)[:, None, None]
     if layout.route == "banded":
-        factor = band_factor(keys, n - layout.center, q, constants.wishart_dfs[0], layout.order)
+        factor = band_factor(keys, n - layout.center, layout.rows, constants.wishart_dfs[0], layout.order)
         return Draws(spikes, extra, factor=factor * xp.sqrt(constants.wishart_scales[0]))
-    gram = xp.zeros((len(keys), n, n)) if streamed is None else streamed
+    gram = None if streamed is None else streamed[:, :, :columns]
     if layout.route == "wishart":
-        gram = gram + wishart_sum(keys, n, xp.asarray(constants.wishart_scales), xp.asarray(constants.wishart_dfs))
+        table = xp.asarray(constants.wishart_scales), xp.asarray(constants.wishart_dfs)
+        terms = wishart_sum(keys, n, *table, layout.test, columns)
+        gram = terms if gram is None else gram + terms
+    gram = xp.zeros((len(keys), size, columns)) if gram is None else gram
     if scales is not None:
-        gram = gram * (scales.T[:, None] * scales.T[:, :, None])
-    dominant = _rows(law, keys, n, constants.dominant_rows) * xp.sqrt(constants.dominant_values)[:, None, None]
+        gram = gram * (scales.T[:, None, :columns] * scales.T[:, :, None])
+    dominant = _rows(law, keys, size, constants.dominant_rows) * xp.sqrt(constants.dominant_values)[:, None, None]
+    if layout.test:
+        return Draws(spikes, xp.concatenate([extra, dominant]), gram)
     return Draws(spikes, extra, gram, dominant if len(dominant) else None)
+
+
+def in_tail_units(d: float, sigma2: Array, alpha: Array, factor: Array) -> tuple[Array, Array, Array]:
+    """A unit (R,) in which no τ² overflows a square; the spikes (m, n, R); and the other rows' scale (n, R).
+
+    The arguments are a model's numbers for each observation, on the second axis. One may serve for all.
+    """
+    largest = lax.stop_gradient(xp.abs(factor).max(1))
+    unit = xp.where(largest == 0, 1, largest)
+    spikes = (sigma2 * d**alpha).T / unit
+    return unit, xp.where(spikes > _LARGEST_SPIKE, np.nan, spikes), xp.sqrt(factor.T / unit)
+
+
+def _scaled(layout: Layout, d: float, draws: Draws, numbers: Parameters) -> tuple[Dual, Array]:
+    """The data that the draws stand for, and their unit."""
+    sigma2, alpha, factor = (x[:, None] for x in (numbers.sigma2, numbers.alpha, numbers.tail_factor))
+    if (classes := numbers.classes) and layout.classes:
+        labels = class_numbers(*layout.classes)
+        sigma2, alpha = classes.sigma2[:, labels], classes.alpha[:, labels]
+        factor = factor if layout.even_noise else classes.tail_factor[:, labels]
+    unit, spikes, noise = in_tail_units(d, sigma2, alpha, factor)
+    rows = xp.concatenate([draws.spikes * xp.sqrt(spikes), draws.extra * noise])
+    if classes and layout.classes:
+        means = classes.means[:, labels].T * (d ** (classes.exponent / 2) / xp.sqrt(unit))
+        rows = rows + zero_padded(means, (0, len(rows) - len(means)))
+    data = Dual(
+        rows=rows,
+        gram=None
+        if draws.gram is None
+        else draws.gram * (noise.T[:, :, None] * noise.T[:, None, : draws.gram.shape[2]]),
+        dominant=None if draws.dominant is None else draws.dominant * noise,
+        factor=None if draws.factor is None else draws.factor * noise,
+    )
+    return data, unit
 
 
 def _decompose(layout: Layout, data: Dual, solver: Solver | None, minor: bool) -> tuple[Components, Array]:
     problem = layout.problem
     if problem.form == "spherical":
-        spikes = Dual(data.rows[: layout.m])
-        spikes = spikes.centred() if layout.center else spikes
-        return spherical_components(spikes.rows, data.tail()[:, 0, 0], problem), xp.zeros(data.replicates)
+        signal = Dual(data.rows[: problem.rows if layout.classes else problem.spikes])  # the other rows are 0
+        signal = signal.centred() if layout.center else signal
+        return spherical_components(signal.rows, data.tail()[:, 0, 0], problem), xp.zeros(data.replicates)
     dual = data.centred() if layout.center else data
     if problem.form == "band":  # the band is in a basis where the rows are triangular
         dual = dual._replace(rows=without_rounding(triangle(dual.rows), layout.n))
@@ -106,13 +170,6 @@ def _decompose(layout: Layout, data: Dual, solver: Solver | None, minor: bool) -
     if components.vectors is not None and layout.center:
         components = components._replace(vectors=uncentred(components.vectors))
     return components, fell_back
-
-
-def in_tail_units(constants: Constants, numbers: Parameters) -> tuple[Array, Array, Array]:
-    """The tail's factor, as a unit in which no τ² overflows a square; the spikes (m, R); the other rows' scale."""
-    unit = lax.stop_gradient(xp.where(numbers.tail_factor == 0, 1, xp.abs(numbers.tail_factor)))
-    spikes, noise = (numbers.sigma2 * constants.d**numbers.alpha).T / unit, xp.sqrt(numbers.tail_factor / unit)
-    return unit, xp.where(spikes > _LARGEST_SPIKE, np.nan, spikes), noise
 
 
 def compute_fields(
@@ -125,16 +182,10 @@ def compute_fields(
     minor: bool = False,
 ) -> tuple[dict[str, Array], Array]:
     """The layout's fields, and which replicates fell back to the SVD. See `solve` for `solver` and `minor`."""
-    unit, spikes, noise = in_tail_units(constants, numbers)
-    data = Dual(
-        rows=xp.concatenate([draws.spikes * xp.sqrt(spikes)[:, None], draws.extra * noise]),
-        gram=None if draws.gram is None else draws.gram * noise[:, None, None] ** 2,
-        dominant=None if draws.dominant is None else draws.dominant * noise,
-        factor=None if draws.factor is None else draws.factor * noise,
-        is_padding=is_padding,
-    )
-    components, fell_back = _decompose(layout, data, solver, minor)
-    measurements = Measurements(components, data, unit, layout.n, layout.k, draws.spikes, constants.d, layout.center)
+    data, unit = _scaled(layout, constants.d, draws, numbers)
+    training = data.first_observations(layout.n)._replace(is_padding=is_padding)
+    components, fell_back = _decompose(layout, training, solver, minor)
+    measurements = Measurements(components, data, unit, layout.sizes, draws.spikes, constants.d, layout.center)
     return dict(measurements.of(layout.fields)), fell_back
 
 
@@ -153,6 +204,4 @@ def setting(constants: Constants, numbers: Parameters) -> dict[str, Array]:
 
 def reported(plan: Plan, fields: dict[str, Array]) -> dict[str, Array]:
     """The fields that the user asked for, without what was found only for the statistics."""
-    n, m, q = plan.layout.n, plan.layout.m, plan.layout.q
-    windows = {name: map(slice, field_shape(name, n, m, plan.components, q)) for name in plan.reported_fields}
-    return {name: fields[name][(slice(None), *window)] for name, window in windows.items()}
+    return {name: fields[name][(slice(None), *map(slice, shape))] for name, shape in plan.shapes.items()}

@@ -10,13 +10,23 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, choice, integer, real
-from hdlss_jax.engine.evaluation import Sizes, Statistic, TracedStatistic, check_statistics
-from hdlss_jax.engine.fields import FIELDS, KEEP
+from hdlss_jax.engine.evaluation import SampleShape, Statistic, TracedStatistic, check_statistics
+from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, Sizes
 from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.linalg.policy import Problem, Solver
+from hdlss_jax.model.classes import (
+    Classes,
+    Counts,
+    Population,
+    check_dimension,
+    check_observations,
+    mean_directions,
+    models_of,
+)
 from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape, Spectrum
-from hdlss_jax.model.spiked import SpikedModel, check_model, is_traced
+from hdlss_jax.model.spiked import SpikedModel, is_traced
+from hdlss_jax.procedures.procedure import Procedure
 from hdlss_jax.random.bits import CHUNK
 
 METHODS = ("auto", "stream", "exact", "binned")
@@ -40,6 +50,10 @@ class Layout:
     Attributes:
         k, fields: the components that are found and the fields that are measured, for the result or for statistics.
         order: of the matrix that is solved: n − center, or less if X has fewer rows and no scores are wanted.
+        test: how many test observations follow the n.
+        classes: with `Classes`, the counts of training observations in each class, and those of test ones.
+        even_noise: whether the classes share one τ².
+        dominant: how many of the tail's rows are held one by one beyond the first q.
     """
 
     n: int
@@ -52,17 +66,42 @@ class Layout:
     spike_law: ScoreLaw
     fields: tuple[str, ...]
     order: int
+    test: int = 0
+    classes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    even_noise: bool = True
+    dominant: int = 0
+
+    @property
+    def observations(self) -> int:
+        """How many are drawn."""
+        return self.n + self.test
+
+    @property
+    def rows(self) -> int:
+        """p, how many of û's entries are found. A test score needs those in the dominant rows too.
+
+        The solvers set one row apart, so a model with no spikes and no directions gets a row of zeros.
+        """
+        return max(self.q, 1) + self.dominant * bool(self.test)
+
+    @property
+    def sizes(self) -> Sizes:
+        """Of the fields that are measured."""
+        return Sizes(self.n, self.m, self.k, self.q, self.test, max(self.q, 1) + self.dominant)
 
     @functools.cached_property
     def problem(self) -> Problem:
         """What the solver has to do."""
-        vectors = "scores" in self.fields
-        spherical = self.route == "limit" and not vectors and not self.law.scales_observations
+        even = self.even_noise and not self.law.scales_observations and (not self.classes or self.q <= self.order)
+        spherical = self.route == "limit" and even and "scores" not in self.fields
+        vectors = "scores" in self.fields or (self.test > 0 and not spherical)
         form: Literal["band", "matrix", "spherical"]
         form = "spherical" if spherical else "band" if self.route == "banded" else "matrix"
-        repeats = self.spike_law.largest_atom > 0 or self.law.largest_atom > 0
+        # Class means repeat too, and in a limit they stand alone in their rows.
+        repeats = self.spike_law.largest_atom > 0 or self.law.largest_atom > 0 or bool(self.classes)
         writes_matrix = form == "matrix" or not {"dual", "tail_gram"}.isdisjoint(self.fields)
-        return Problem(form, self.order, self.m, self.q, max(self.k, self.m), vectors, repeats, writes_matrix)
+        m = max(self.m, 1)
+        return Problem(form, self.order, m, self.rows, max(self.k, m), vectors, repeats, writes_matrix, self.test)
 
 
 class Constants(NamedTuple):
@@ -116,7 +155,13 @@ class Plan:
     @property
     def reported_fields(self) -> tuple[str, ...]:
         """The names of the fields in the result."""
-        return FIELDS + self.keep
+        return FIELDS + self.keep + TEST_FIELDS * bool(self.layout.test)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each field that leaves the engine, in one replicate: those of the result, and what procedures need."""
+        sizes, geometry = self.layout.sizes._replace(k=self.components), GEOMETRY_AXES.keys() & self.layout.fields
+        return {name: sizes.shape(name) for name in (*self.reported_fields, *sorted(geometry))}
 
     @property
     def streamed_rows(self) -> int:
@@ -139,7 +184,7 @@ class Plan:
         """The plan of the limit from the same spike scores."""
         old = self.layout
         layout = dataclasses.replace(
-            old, route="limit", k=self.components, fields=self.reported_fields, order=old.n - old.center
+            old, route="limit", k=self.components, fields=self.reported_fields, order=old.n - old.center, dominant=0
         )
         return dataclasses.replace(self, layout=layout, statistics=(), streamed=(), solver=None)
 
@@ -153,9 +198,15 @@ def obstacle(model: SpikedModel, spectrum: Spectrum, method: str) -> str | None:
     return None
 
 
-def _method(model: SpikedModel, spectrum: Spectrum, d: int, method: str) -> str:
+def _method(model: SpikedModel, spectrum: Spectrum, d: int, method: str, needs_x: str | None) -> str:
+    """`needs_x` names a procedure that needs the whole data matrix, if there is one."""
     if choice("method", method, METHODS) == "auto":
-        method = "stream" if obstacle(model, spectrum, "exact") else "exact"
+        method = "stream" if needs_x or obstacle(model, spectrum, "exact") else "exact"
+    if needs_x and (method != "stream" or d > MAX_STREAMED_D):
+        raise InputError(
+            f"statistics[{needs_x!r}] gets the whole data matrix, which needs method='stream' and a d that fits "
+            "in memory; if no rotation of the variables changes its answer, give it invariant=True"
+        )
     if reason := obstacle(model, spectrum, method):
         raise InputError(f"method={method!r} cannot serve this model: {reason}")
     if method == "stream" and d > MAX_STREAMED_D:
@@ -211,38 +262,51 @@ def _fields_to_measure(keep: tuple[str, ...], statistics: tuple[TracedStatistic,
 
 
 def make_plan(
-    model: SpikedModel,
+    population: Population,
     *,
-    n: int,
+    n: Counts,
     d: float,
+    test: Counts = 0,
     method: str = "auto",
     center: bool = False,
     components: int | None = None,
     directions: int | None = None,
     keep: Iterable[str] = (),
-    statistics: Mapping[str, Statistic] | None = None,
+    statistics: Mapping[str, Statistic | Procedure] | None = None,
     tolerance: float = TOLERANCE,
 ) -> Plan:
     """Check a request, whose arguments are those of `simulate`, and decide how to serve it. Nothing large is made."""
-    m, n, d, center = check_model(model).m, model.check_n(n, center), model.check_d(d), bool(center)
-    spectrum, rank = model.spectrum(d), n - center
-    method, keep, statistics = _method(model, spectrum, d, method), check_keep(keep), check_statistics(statistics)
+    models, (training, testing) = models_of(population), check_observations(population, n, test)
+    model, test = models[0], sum(testing)  # the classes share all but their numbers
+    m, n, d, center = model.m, model.check_n(sum(training), center), check_dimension(population, d), bool(center)
+    spectrum, rank, keep, statistics = model.spectrum(d), n - center, check_keep(keep), check_statistics(statistics)
+    procedures = statistics.procedures
+    method = _method(model, spectrum, d, method, next((x for x in procedures if not procedures[x].invariant), None))
     tolerance = real("tolerance", tolerance, 1e-8)
-    not_null = max(1, min(rank, _positive_eigenvalues(model, spectrum, n)))
+    classes = (training, testing) if isinstance(population, Classes) else None
+    # Each class's mean may add a dimension that its spread lacks.
+    positive = max(_positive_eigenvalues(x, spectrum, n) for x in models) + (len(models) if classes else 0)
+    not_null = max(1, min(rank, d, positive))
     components = not_null if components is None else integer("components", components)
     if components > rank:
         raise InputError(f"components={components} is more than the {rank} that n={n}{' and centring' * center} allow")
     q = m if directions is None else integer("directions", directions, m, min(d, MAX_DIRECTIONS))
+    q = max(q, mean_directions(population))
 
     # A statistic sees every component, but only those that it reads need be found.
-    traced = statistics.traced(Sizes(n, m, max(components, not_null), q, center, components))
-    fields = _fields_to_measure(keep, traced)
+    seen = Sizes(n, m, max(components, not_null), q, test)
+    traced = statistics.traced(SampleShape(seen, center, components, classes))
+    fields = _fields_to_measure(keep, traced) + TEST_FIELDS * bool(test)
     k = max([components, *(statistic.components_read(name) for statistic in traced for name in fields)])
+    fields += tuple(GEOMETRY_AXES) * any(procedure.invariant for procedure in procedures.values())
 
     rest = spectrum.within(q)
+    even_noise = all(x is model or (not is_traced(x, model) and x.tail_factor == model.tail_factor) for x in models)
     has_band = isinstance(model.scores, Gaussian) and len(spectrum.runs) <= 1 and fields == FIELDS and q <= rank
-    route: Route = "stream" if method == "stream" else "banded" if method == "exact" and has_band else "wishart"
-    dominant = rest.largest(0) if route == "banded" else _dominant_rows(rest, n, model.scores)
+    route: Route = (
+        "stream" if method == "stream" else "banded" if method == "exact" and has_band and even_noise else "wishart"
+    )
+    dominant = rest.largest(0) if route == "banded" else _dominant_rows(rest, n + test, model.scores)
     dominant_values, rest = rest.values(dominant), rest.without(dominant)
 
     terms: tuple[tuple[float, float], ...] = ()
@@ -250,21 +314,23 @@ def make_plan(
     if method != "stream" and isinstance(rest.shape, Constant):
         terms, streamed = tuple((run.scale, run.stop - run.start) for run in rest.runs), rest.within(d)
     elif method == "binned":
-        terms, streamed, error = bin_rows(rest, n, tolerance, spectrum.total(2))
+        terms, streamed, error = bin_rows(rest, n + test, tolerance, spectrum.total(2))
     table = np.zeros((2, 0 if route == "stream" else (len(terms) // _TERMS_AT_ONCE + 1) * _TERMS_AT_ONCE))
     table[:, : len(terms)] = np.transpose(terms)
 
-    steep = is_traced(model.alpha) or max(model.exponents) > _STEEP_ALPHA
-    order = rank if "scores" in fields else min(rank, max(d, k))
+    exponents = [alpha for x in models for alpha in x.exponents] + ([population.alpha] if classes else [])
+    steep = is_traced(exponents) or max(exponents, default=0) > _STEEP_ALPHA
+    order = rank if "scores" in fields or test else min(rank, max(d + (q == 0), k))
+    laws = model.scores, model.spike_law
     return Plan(
-        layout=Layout(n, m, k, q, center, route, model.scores, model.spike_law, fields, order),
+        layout=Layout(n, m, k, q, center, route, *laws, fields, order, test, classes, even_noise, len(dominant)),
         d=d,
         method=method,
         components=components,
         keep=keep,
         statistics=traced,
         shape=spectrum.shape,
-        streamed=_streamed_runs(streamed, n, d, steep and k > m),
+        streamed=_streamed_runs(streamed, n + test, d, steep and k > m),
         error_bound=error,
         constants=Constants(
             float(d), spectrum.total(), spectrum.values(np.arange(m, q)), dominant, dominant_values, *table

@@ -12,12 +12,12 @@ from jax.typing import ArrayLike, DTypeLike
 from hdlss_jax._checks import InputError, brief, integer
 from hdlss_jax.backend.float64 import call_in_float64
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.engine.evaluation import STATISTICS, Statistic, evaluate
+from hdlss_jax.engine.evaluation import STATISTICS, Statistic, check_statistics, evaluate
 from hdlss_jax.engine.fields import Fields
 from hdlss_jax.engine.pipeline import Draws, Parameters, compute_fields, draw_batch, parameters, reported, setting
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan
 from hdlss_jax.engine.streams import stream_for, sum_rows
-from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.classes import Counts, Population, models_of
 from hdlss_jax.random import bits
 
 WholeNumbers = ArrayLike | Sequence[int]
@@ -107,9 +107,11 @@ class Replicate(Fields[Array]):
     """What `replicate` returns: the fields of one replicate, as a pytree of JAX arrays.
 
     Attributes:
-        limit: the fields from the same spike scores, with T replaced by its limit in Lemma 1.
+        limit: the fields from the same spike scores, with T replaced by its limit in Lemma 1; None if
+            the tail's scores have no fourth moment.
         statistics: the value of each `Statistic`, by name.
 
+    >>> from hdlss_jax import SpikedModel
     >>> replicate(key(0), SpikedModel(), n=2, d=100).limit.eigenvalues.shape
     (2,)
     """
@@ -120,10 +122,11 @@ class Replicate(Fields[Array]):
 
 def replicate(
     key: Array,
-    model: SpikedModel,
+    model: Population,
     *,
-    n: int,
+    n: Counts,
     d: float,
+    test: Counts = 0,
     method: str = "auto",
     center: bool = False,
     components: int | None = None,
@@ -140,7 +143,7 @@ def replicate(
     Args:
         key: one JAX key, such as `hd.key(seed, replicate)`. It may be traced.
         model: the population. Its σ², τ² and α may be traced.
-        n, d, method, center, components, directions, keep, statistics, tolerance: as for `simulate`.
+        n, d, test, method, center, components, directions, keep, statistics, tolerance: as for `simulate`.
         dtype: what the results are cast to.
 
     Returns:
@@ -151,8 +154,12 @@ def replicate(
     >>> bool(jax.grad(angle)(2.0) < 0)
     True
     """
+    if check_statistics(statistics).procedures:
+        raise InputError(
+            "statistics: a Procedure is ordinary Python, so it cannot be traced; use hd.simulate or hd.study"
+        )
     plan = make_plan(
-        model, n=n, d=d, method=method, center=center, components=components, directions=directions,
+        model, n=n, d=d, test=test, method=method, center=center, components=components, directions=directions,
         keep=keep, statistics=statistics, tolerance=tolerance,
     )  # fmt: skip
     try:
@@ -170,4 +177,5 @@ def replicate(
             return jax.tree.map(lambda x: x[0].astype(dtype), results)
 
         fields, values = run(plan)
-        return Replicate(**fields, limit=Fields(**run(plan.limit)[0]), statistics=values)
+        limit = Fields(**run(plan.limit)[0]) if models_of(model)[0].has_limit else None
+        return Replicate(**fields, limit=limit, statistics=values)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdlss_jax._checks import choice
-from hdlss_jax.engine.fields import FIELDS, KEEP, Fields, leading_entries
+from hdlss_jax._checks import InputError, choice
+from hdlss_jax.engine.fields import FIELD_AXES, FIELDS, Fields, leading_entries
+from hdlss_jax.model.classes import Population, models_of
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.montecarlo import errors
 from hdlss_jax.montecarlo.errors import Estimate
@@ -38,7 +39,9 @@ class Result(Fields[np.ndarray]):
     """The fields of R replicates, as float64 NumPy arrays with replicates first, and how they were made.
 
     Attributes:
-        statistics, truth: each `Statistic`'s values and targets, by name.
+        statistics, truth: the values and targets of each `Statistic` and `Procedure`, by name.
+        failures: for each procedure, the message of each replicate in which it raised an error.
+        n: how many training observations, over all the classes.
         method: "stream", "exact" or "binned".
         route: how T was got: "stream", "banded" or "wishart".
         error_bound: the error in the skewness of T's diagonal; 0 unless the method is "binned".
@@ -55,7 +58,8 @@ class Result(Fields[np.ndarray]):
 
     statistics: dict[str, np.ndarray]
     truth: dict[str, np.ndarray]
-    model: SpikedModel
+    failures: dict[str, dict[int, str]]
+    model: Population
     n: int
     d: int
     center: bool
@@ -87,7 +91,14 @@ class Result(Fields[np.ndarray]):
         This is Theorem 2's limit at this d's ratio of signal to noise. At α = 1 that ratio stays the same,
         so `hd.limits` gives its law; at any other α it only tends to that law. It is computed on first use.
         """
+        if not self._model.has_limit:
+            raise InputError(f"theory gives no limit here: scores={self._model.scores} has no fourth moment")
         return self._limit()
+
+    @property
+    def _model(self) -> SpikedModel:
+        """That of the first class, whose laws and number of spikes the others share."""
+        return models_of(self.model)[0]
 
     def to_dataframe(self) -> "pd.DataFrame":
         """The replicates as a table.
@@ -102,7 +113,7 @@ class Result(Fields[np.ndarray]):
         import pandas as pd
 
         arrays = {name: getattr(self, name) for name in FIELDS} | self.statistics
-        arrays |= {f"limit_{name}": getattr(self.limit, name) for name in FIELDS}
+        arrays |= {f"limit_{name}": getattr(self.limit, name) for name in FIELDS if self._model.has_limit}
         columns = {
             entry_label(name, index): values[(slice(None), *index)]
             for name, values in arrays.items()
@@ -112,7 +123,8 @@ class Result(Fields[np.ndarray]):
 
     def _field_entries(self, name: str, count: int | None, with_limit: bool = True) -> Iterator[Entry]:
         """A field's entries; with a `count`, just that many along its first axis."""
-        values, model = getattr(self, name), self.model
+        values, model = getattr(self, name), self._model
+        with_limit &= model.has_limit
         for index in np.ndindex((values[:, :count] if count else values).shape[1:]):
             orders = Orders() if name in FIELDS else None  # bounded, but for the eigenvalues and the kept fields
             if name == "eigenvalues":
@@ -141,8 +153,8 @@ class Result(Fields[np.ndarray]):
         >>> [entry.label for entry in hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0).entries()]
         ['eigenvalues[0]', 'eigenvalues[1]', 'angles[0]']
         """
-        kept = [name for name in FIELDS + KEEP if getattr(self, name) is not None]
-        for name, count in chosen_variables(fields, kept, self.statistics, self.model.m).items():
+        kept = [name for name in FIELD_AXES if getattr(self, name) is not None]
+        for name, count in chosen_variables(fields, kept, self.statistics, self._model.m).items():
             yield from self._statistic_entries(name) if name in self.statistics else self._field_entries(name, count)
 
     def summary_rows(self, quantiles: Sequence[float] = errors.QUANTILES) -> list[dict[str, str | float]]:
@@ -162,7 +174,7 @@ class Result(Fields[np.ndarray]):
         levels, rows = errors.named_quantiles(quantiles), []
         for entry in (number.without_missing() for whole in self.entries() for number in whole.numbers()):
             table = estimates(entry, levels)
-            limit = estimates(entry.limit(), levels) if entry.role == "field" else {}
+            limit = estimates(entry.limit(), levels) if entry.role == "field" and entry.target is not None else {}
             measures = {name: table[name] for name in ("mean", *levels)}
             measures |= {"missing": Estimate(entry.missing)} if entry.missing else {}
             for name, estimate in measures.items():
@@ -202,7 +214,7 @@ class Result(Fields[np.ndarray]):
 
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]
-        for name, count in (("eigenvalues", self.model.m + 1), ("angles", self.model.m)):
+        for name, count in (("eigenvalues", self._model.m + 1), ("angles", self._model.m)):
             for entry in self._field_entries(name, min(count, _MOST_IN_REPR), with_limit=False):
                 value, se = entry.mean()
                 reason = " (its variance is infinite)" * math.isinf(se)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -107,15 +108,15 @@ class Schedule:
         in_numpy = [choose_solver(plan.layout.problem, "numpy", replicates=self._replicates) for plan in plans]
 
         # A block holds the results of every plan, and must fit in memory and take a few seconds at most.
-        held = sum(plan.layout.n * (plan.layout.n if plan.keep else plan.layout.q + 2) for plan in plans)
-        held += sum(run.plan.layout.n**2 for run in self.runs)
+        held = sum(math.prod(shape) for plan in plans for shape in plan.shapes.values())
+        held += sum(run.plan.layout.observations**2 for run in self.runs)
         most = power_of_two(min(self._affordable, _BLOCK_ENTRIES[self._processor] // held))
         streamed = max((solver.batch for plan, solver in zip(plans, in_jax, strict=True) if plan.streamed), default=0)
 
         def cut(plan: Plan, solver: Solver) -> Solver:
             batch = batch_size or solver.batch
             if len(plans) > 1 or solver.processor == "numpy":
-                batch = min(batch, max(most, VECTOR) if plan.layout.n <= batches.SMALL_N else most)
+                batch = min(batch, max(most, VECTOR) if plan.layout.observations <= batches.SMALL_N else most)
             if streamed and solver.processor != "numpy":  # a block is no larger, so more would be padding
                 batch = min(batch, batch_size or streamed)
             minor = solver.name == "svd"

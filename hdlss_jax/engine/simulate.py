@@ -10,16 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from hdlss_jax._checks import InputError, check_room, integer
+from hdlss_jax._checks import InputError, check_room, check_seed, integer
 from hdlss_jax._version import __version__
-from hdlss_jax.engine.driver import Cell, CellFields, Driver
-from hdlss_jax.engine.evaluation import STATISTICS, TRUTH, Statistic
-from hdlss_jax.engine.fields import Fields, field_shape
-from hdlss_jax.engine.pipeline import parameters
+from hdlss_jax.engine.driver import CellFields, Driver
+from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH, Statistic, Statistics, check_statistics
+from hdlss_jax.engine.fields import Fields
+from hdlss_jax.engine.jobs import Job
 from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan, obstacle
+from hdlss_jax.engine.procedure_driver import ProcedureDriver
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.result import Result
-from hdlss_jax.model.spiked import SpikedModel, is_traced
+from hdlss_jax.model.classes import Counts, Population, models_of
+from hdlss_jax.model.spiked import is_traced
+from hdlss_jax.procedures.procedure import Procedure
 from hdlss_jax.random.bits import STREAM_VERSION
 
 
@@ -33,11 +36,6 @@ def versions() -> dict[str, str]:
     }
 
 
-def check_seed(seed: object) -> int:
-    """A seed as an int."""
-    return integer("seed", seed, 0, 2**64 - 1)
-
-
 def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
     """Empty float64 arrays for a pytree of shapes, unless `copies` of them would not fit in memory."""
     check_room("the result", copies * sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)), remedy)
@@ -46,13 +44,13 @@ def allocate(shapes: Any, remedy: str, copies: int = 1) -> Any:
 
 def check_memory(plans: list[Plan], replicates: int, remedy: str, copies: int) -> None:
     """Refuse, before anything is run, results whose fields would not fit."""
-    sizes = ((plan.reported_fields, plan.layout.n, plan.layout.m, plan.components, plan.layout.q) for plan in plans)
-    entries = sum(math.prod(field_shape(name, *shape)) for names, *shape in sizes for name in names)
+    entries = sum(math.prod(plan.shapes[name]) for plan in plans for name in plan.reported_fields)
     check_room("the result", copies * replicates * entries, remedy)
 
 
-def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
+def binning_advice(population: Population, plan: Plan) -> str | None:
     """What to tell a user whose streamed job will take hours."""
+    model = models_of(population)[0]
     spectrum = model.spectrum(plan.d)
     if plan.method != "stream" or obstacle(model, spectrum, "binned"):
         return None
@@ -60,13 +58,12 @@ def binning_advice(model: SpikedModel, plan: Plan) -> str | None:
     return f"Streaming will take hours; method '{method}' can serve this model far sooner."
 
 
-def _collect(
-    model: SpikedModel, plan: Plan, replicates: int, seed: int, progress: bool | None, options: Mapping[str, Any]
-) -> tuple[CellFields, Driver]:
+def _collect(job: Job, replicates: int, progress: bool | None) -> tuple[CellFields, Driver]:
+    (model,), (plan,) = job.populations, job.plans
     remedy = f"ask for fewer components or fields, or fewer than {replicates:,} replicates; or write a study to disk"
     copies = 1 if plan.layout.route == "limit" else 2  # room for the limit too
     check_memory([plan], replicates, remedy, copies)
-    driver = Driver([Cell(plan, parameters(model))], seed, replicates=replicates, remember=True, **options)
+    driver = job.driver(replicates, remember=True)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     arrays = jax.tree.leaves(fields)
@@ -81,16 +78,17 @@ def _collect(
 
 
 def _simulate_limit(
-    model: SpikedModel, limit: Plan, replicates: int, seed: int, **options: object
+    model: Population, limit: Plan, replicates: int, seed: int, **options: object
 ) -> Fields[np.ndarray]:
-    return Fields(**_collect(model, limit, replicates, seed, False, options)[0])
+    return Fields(**_collect(Job([model], [limit], Statistics({}), seed, **options), replicates, False)[0])
 
 
 def simulate(
-    model: SpikedModel,
+    model: Population,
     *,
-    n: int,
+    n: Counts,
     d: float,
+    test: Counts = 0,
     replicates: float = 1000,
     seed: int | None = None,
     method: str = "auto",
@@ -98,7 +96,7 @@ def simulate(
     components: int | None = None,
     directions: int | None = None,
     keep: Iterable[str] = (),
-    statistics: Mapping[str, Statistic] | None = None,
+    statistics: Mapping[str, Statistic | Procedure] | None = None,
     tolerance: float = TOLERANCE,
     device: jax.Device | str | None = None,
     kernel: str = "auto",
@@ -110,8 +108,9 @@ def simulate(
     """PCA of many data sets of n observations in dimension d, drawn from a model.
 
     Args:
-        model: the population.
-        n: observations in each data set, up to 2,048.
+        model: the population: a `SpikedModel`, or `Classes`.
+        n: observations in each data set, up to 2,048 with the test ones. For `Classes`, a count for each class.
+        test: fresh observations that PCA does not see, likewise. They add `test_scores` and `test_spike_scores`.
         d: the dimension, up to 1e18, or 1e13 when streamed.
         replicates: how many data sets.
         seed: from 0 to 2⁶⁴ − 1. If None, one is drawn, and the result records it.
@@ -120,7 +119,7 @@ def simulate(
         components: k; by default all that are not null. Fewer are faster.
         directions: q, how many population directions û is compared with; by default the m spikes.
         keep: any of "dual", "tail_gram", "spike_scores" and "scores".
-        statistics: functions of one replicate, by name.
+        statistics: each `Statistic` and `Procedure`, by name.
         tolerance: for "binned", the largest error in the skewness of T's diagonal.
         device: a JAX device, or a name such as "cpu", "gpu" or "gpu:1". By default the GPUs, or else the CPU.
         kernel: "auto", "xla" or "fused".
@@ -138,14 +137,18 @@ def simulate(
     """
     if is_traced(model):
         raise InputError("model holds traced values; under jit, vmap or grad, use hd.replicate")
+    statistics = check_statistics(statistics)
     plan = make_plan(
-        model, n=n, d=d, method=method, center=center, components=components, directions=directions,
+        model, n=n, d=d, test=test, method=method, center=center, components=components, directions=directions,
         keep=keep, statistics=statistics, tolerance=tolerance,
     )  # fmt: skip
     count = integer("replicates", replicates)
     seed = secrets.randbits(32) if seed is None else check_seed(seed)
     options = {"threads": threads, "batch_size": batch_size, "compile": compile}
-    fields, driver = _collect(model, plan, count, seed, progress, options | {"device": device, "kernel": kernel})
+    fields, driver = _collect(
+        Job([model], [plan], statistics, seed, device=device, kernel=kernel, **options), count, progress
+    )
+    fields.pop(FAILED, None)
     solver = driver.cells[0].plan.solver
     assert solver is not None
     first = driver.devices[0]
@@ -154,6 +157,7 @@ def simulate(
     return Result(
         statistics=fields.pop(STATISTICS, {}),
         truth=fields.pop(TRUTH, {}),
+        failures=driver.failures[0] if isinstance(driver, ProcedureDriver) else {},
         **fields,
         model=model,
         n=plan.layout.n,

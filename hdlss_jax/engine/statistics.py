@@ -87,6 +87,10 @@ def _crossed(s: Sample) -> tuple[Array, Array, Array]:
     turned to make its spike rows triangular, which keeps the large entries in the corner of the cross matrix.
     """
     count, m = len(_spikes(s)), len(s.sigma2)
+    if s.y.any():
+        raise InputError(
+            "statistics: the cross data matrix needs the observations in random order, which classes are not"
+        )
     _rank(s, 2 * count + s.center, "the cross data matrix")
     roots = jnp.sqrt(s.population_eigenvalues[:m] / s.d)
     bases, triangles = [], []

@@ -58,7 +58,7 @@ def choose_tiling(n: int, stop: int, batch: int, processor: Processor) -> Tiling
 
 def stream_for(plan: Plan, batch: int, processor: Processor) -> Stream:
     """The stream that serves all of a plan's streamed rows."""
-    n, stop = plan.layout.n, max(run.stop for run in plan.streamed)
+    n, stop = plan.layout.observations, max(run.stop for run in plan.streamed)
     has_float32 = (
         stop > FLOAT64_ROWS and processor != "numpy"
     )  # NumPy's time goes to the draws, so it would gain nothing
@@ -98,7 +98,7 @@ def shared_runs(plans: Sequence[Plan]) -> tuple[list[SharedRun], list[Recipe]]:
     streams: dict[Hashable, list[int]] = {}
     for index, plan in enumerate(plans):
         if plan.streamed:
-            streams.setdefault((plan.layout.law, plan.layout.n, plan.shape), []).append(index)
+            streams.setdefault((plan.layout.law, plan.layout.observations, plan.shape), []).append(index)
     shared: list[SharedRun] = []
     recipes: list[Recipe] = [()] * len(plans)
     for members in streams.values():

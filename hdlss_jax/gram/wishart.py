@@ -3,8 +3,9 @@
 import numpy as np
 from jax import Array
 
+from hdlss_jax.backend.arrays import zero_padded
 from hdlss_jax.backend.barrier import computed_once
-from hdlss_jax.backend.namespace import lax, xp
+from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.gram.stream import outer
 from hdlss_jax.random import bits, variates
@@ -18,21 +19,35 @@ def _normal_pairs(key: bits.Key, index: Array, slot: bits.Words, term: bits.Word
     return variates.normal_pair(*bits.hashed(key, Use.FACTOR, index, slot, term))
 
 
-def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array) -> Array:
-    """Σ_b scales[b]·Wishart_n(dfs[b]), of shape (R, n, n). Each df is whole or above n − 1; zeros pad the end."""
-    key, row, column = bits.key_words(keys), bits.iota(n, 2), bits.iota(n, 1)
+def _normals(key: bits.Key, rows: int, columns: int, first_slot: int, term: Array) -> Array:
+    """Of shape (rows, columns, R). The upper half of the rows takes one of each pair, and the lower half the other."""
+    half = (rows + 1) // 2
+    top, bottom = _normal_pairs(key, bits.iota(half, 2) + U32(first_slot), bits.iota(columns, 1), term.astype(U32))
+    return computed_once(xp.concatenate([top, bottom[: rows - half]]))
+
+
+def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array, test: int = 0, columns: int | None = None) -> Array:
+    """Σ_b scales[b]·Wishart(dfs[b]) over n + test observations: its leading columns, of shape (R, n + test, columns).
+
+    Each df is whole or above n + test − 1, and zeros pad the end. Test observations leave the others' draws alone.
+    """
+    columns = columns or n + test
+    key, row, column = bits.key_words(keys), bits.iota(n + test, 2), bits.iota(columns, 1)
 
     def add(term: Array, total: Array) -> Array:
         df = dfs[term] - column
         diagonal = xp.sqrt(chi_square(key, df, column, term.astype(U32)))
-        # The upper half of the rows takes one normal of each pair, and the lower half the other.
-        half = (n + 1) // 2
-        top, bottom = _normal_pairs(key, row[:half], column, term.astype(U32))
-        normals = computed_once(xp.concatenate([top, bottom[: n - half]]))
-        factor = xp.where((row > column) & (df > 0), normals, xp.where(row == column, diagonal, 0))
-        return total + scales[term] * outer(xp.moveaxis(factor, -1, 0))
+        normals = _normals(key, n, n, 0, term)
+        if test:
+            below = _normals(key, test, columns, (n + 1) // 2, term)
+            normals = xp.concatenate([zero_padded(normals, (0, 0), (0, columns - n)), below])
+        factor = xp.moveaxis(xp.where((row > column) & (df > 0), normals, xp.where(row == column, diagonal, 0)), -1, 0)
+        if is_numpy():
+            factor = np.ascontiguousarray(factor)  # type: ignore[assignment]
+        return total + scales[term] * (outer(factor) if columns == n + test else factor @ factor[:, :columns].mT)
 
-    return lax.fori_loop(0, len(dfs) if avoids_waits() else xp.sum(dfs > 0), add, xp.zeros((len(keys), n, n)))
+    terms = len(dfs) if avoids_waits() else xp.sum(dfs > 0)
+    return lax.fori_loop(0, terms, add, xp.zeros((len(keys), n + test, columns)))
 
 
 def band_factor(keys: Array, n: int, width: int, df: Array, order: int, first: bits.Words = _TOP) -> Array:

@@ -65,6 +65,10 @@ class Setting:
     def of(cls, model: SpikedModel, n: int, center: bool, samples: int | None, seed: int) -> "Setting":
         """From a user's arguments."""
         n = check_plain_model(model).check_n(n, center)
+        if not model.has_limit:
+            raise InputError(f"model has no limit law: scores={model.scores} has no fourth moment, which Lemma 1 needs")
+        if not model.m:
+            raise InputError("model has no spikes, and these laws need one; a spike with sigma2=0 has the same limit")
         samples = None if samples is None else integer("samples", samples, MIN_SAMPLES, MAX_SAMPLES)
         return cls(model, n, bool(center), samples, integer("seed", seed, 0, 2**64 - 1))
 

@@ -25,11 +25,17 @@ def angle(sine: Array, cosine: Array) -> Array:
     return xp.where(cosine == 0, np.pi / 2, xp.minimum(2**_HALVINGS * t * series, np.pi / 2))
 
 
-def signs(components: Components) -> Array:
-    """The signs (k, 1, R) that make û_i′u_i ≥ 0. Where there is no u_i, or its variance is 0, u_1 sets the sign."""
-    k, p, _ = components.loadings.shape
-    along_own = sum_over(components.loadings * np.eye(k, p, dtype=bool)[:, :, None], 1)
-    return xp.where(xp.where(along_own == 0, components.loadings[:, 0], along_own) < 0, -1.0, 1.0)[:, None]
+def signs(components: Components, q: int) -> Array:
+    """The signs (k, 1, R) that make û_i′u_i ≥ 0. Where u_i is not among the q, or its variance is 0, u_1 sets the sign.
+
+    If that too is at a right angle to û_i, as with no spikes, the first observation gets a positive score.
+    """
+    loadings = components.loadings[:, : max(q, 1)]
+    along_own = sum_over(loadings * np.eye(len(loadings), max(q, 1), dtype=bool)[:, :, None], 1)
+    guide = xp.where(along_own == 0, components.loadings[:, 0], along_own)
+    if components.vectors is not None:
+        guide = xp.where(guide == 0, components.vectors[:, 0], guide)
+    return xp.where(guide < 0, -1.0, 1.0)[:, None]
 
 
 def angles_to_spans(components: Components, spans: np.ndarray) -> Array:

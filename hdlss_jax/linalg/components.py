@@ -84,21 +84,21 @@ def solve(dual: Dual, problem: Problem, solver: Solver | None, minor: bool = Fal
     return _solve(dual, problem, (solver, solver) if solver else solvers_for_a_caller(problem, count, minor))
 
 
-def spherical_components(spikes: Array, level: Array, problem: Problem) -> Components:
-    """The components when T = level·I, in closed form (Theorem 2), from the spike rows (m, n, R)."""
-    m, k = problem.spikes, problem.components
-    directions, sizes, _ = svd(triangle(spikes), problem.repeats and m > 2)
-    sizes = xp.where(_is_null(spikes, directions, sizes), 0, sizes)
+def spherical_components(rows: Array, level: Array, problem: Problem) -> Components:
+    """The components when T = level·I, in closed form (Theorem 2), from those of the rows (r, n, R) that are not 0."""
+    r, m, k = len(rows), problem.spikes, problem.components
+    directions, sizes, _ = svd(triangle(rows), problem.repeats and r > 2)
+    sizes = xp.where(_is_null(rows, directions, sizes), 0, sizes)
     values = sizes**2 + level
     sines = xp.where(sizes == 0, 1, safe_divide(safe_sqrt(level), safe_sqrt(values)))
 
     def followed_by(x: Array, noise: Array | float) -> Array:
-        return xp.concatenate([x, xp.broadcast_to(noise, (k - m, *x.shape[1:]))])
+        return xp.concatenate([x[:k], xp.broadcast_to(noise, (max(k - r, 0), *x.shape[1:]))])
 
     loadings = directions * safe_divide(sizes, safe_sqrt(values))[:, None]
     return Components(
         values=followed_by(values, level),
-        loadings=zero_padded(loadings, (0, k - m), (0, problem.rows - m)),
+        loadings=zero_padded(loadings, (0, k - r), (0, problem.rows - r)),
         rest=followed_by(sines, 1.0),
-        outside=sines * np.eye(m)[:, :, None],
+        outside=sines[:m] * np.eye(m)[:, :, None],
     )

@@ -76,6 +76,13 @@ class Dual(NamedTuple):
         """The sum over all but `rows`, of shape (R, n, n)."""
         return self.tail_gram() if self.dominant is None else self.tail_gram() + row_gram(self.dominant)
 
+    def first_observations(self, n: int) -> "Dual":
+        """The dual without its test observations. One with a banded factor has none."""
+        if self.gram is None or self.n == n:
+            return self
+        dominant = None if self.dominant is None else self.dominant[:, :n]
+        return self._replace(rows=self.rows[:, :n], gram=self.gram[:, :n, :n], dominant=dominant)
+
     def centred(self) -> "Dual":
         """The dual of the centred data, in a basis of the n − 1 contrasts. A banded factor is in one already."""
         n = self.rows.shape[1]

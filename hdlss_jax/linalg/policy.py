@@ -36,6 +36,7 @@ class Problem(NamedTuple):
         vectors: whether the dual's eigenvectors are wanted.
         repeats: whether scores can repeat, so that rows can be exactly orthogonal or dependent.
         writes_matrix: whether an n×n matrix is made for each replicate, if only as a result.
+        test: how many test observations are carried beside the n.
     """
 
     form: Literal["band", "matrix", "spherical"]
@@ -46,6 +47,7 @@ class Problem(NamedTuple):
     vectors: bool
     repeats: bool
     writes_matrix: bool
+    test: int = 0
 
 
 class Solver(NamedTuple):
@@ -87,7 +89,8 @@ def _qr_batch(problem: Problem, replicates: float) -> int | None:
 
 def _entries(problem: Problem) -> int:
     """About how many numbers one replicate holds while it is solved."""
-    return problem.order * (problem.components + 2 * problem.rows + problem.order * problem.writes_matrix)
+    size = problem.order + problem.test
+    return size * (problem.components + 2 * problem.rows + size * problem.writes_matrix)
 
 
 def _bisection_batch(problem: Problem) -> int:

@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from jax import Array
 
-from hdlss_jax._checks import MAX_D, InputError, brief, integer, real
+from hdlss_jax._checks import MAX_D, InputError, brief, check_version, integer, real
 from hdlss_jax.backend.elementwise import ElementwiseProgram
 from hdlss_jax.backend.namespace import xp
 from hdlss_jax.random import bits, variates
@@ -189,7 +189,7 @@ class StudentT(_T):
     """Independent t scores, scaled to variance 1.
 
     Args:
-        df: above 2, and above 4 in the tail.
+        df: above 2. In the tail, theory gives a limit only above 4.
 
     >>> StudentT(10).kurtosis
     4.0
@@ -266,7 +266,7 @@ class BlockT(_ScaledGaussian):
     They are ρ-mixing, so they meet the paper's condition (c1).
 
     Args:
-        df: above 2, and above 4 in the tail.
+        df: above 2. In the tail, theory gives a limit only above 4.
         block: how many consecutive rows share a scale.
 
     >>> BlockT(10, block=5).kurtosis
@@ -337,6 +337,8 @@ class Custom(ScoreLaw):
 
     Args:
         fn: a JAX function that maps float64 uniforms on (0, 1), element by element, to mean 0 and variance 1.
+        version: a name for this law, which a study file then stores in place of a digest of its compiled code.
+            A new JAX cannot then block resuming, but it is for you to change the name when you change the law.
 
     >>> import jax.numpy as jnp
     >>> exponential = Custom(lambda u: -jnp.log(u) - 1)
@@ -345,6 +347,7 @@ class Custom(ScoreLaw):
     """
 
     fn: Callable[[Array], Array] = dataclasses.field(compare=False, repr=False)
+    version: str | int | None = None
     digest: str = dataclasses.field(init=False)  # laws that compute the same are equal
     _program: ElementwiseProgram = dataclasses.field(init=False, compare=False, repr=False)
     _profile: _Profile = dataclasses.field(init=False, compare=False, repr=False)
@@ -352,14 +355,18 @@ class Custom(ScoreLaw):
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise InputError(f"fn must be a function of uniforms, not {brief(self.fn)}")
+        check_version(self.version)
         program = ElementwiseProgram("fn", self.fn)
         vars(self).update(digest=program.digest, _program=program, _profile=_profile(program))
         mean, square = self._profile.mean, self._profile.square
         if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):  # the grid's own error, with a heavy tail
             raise InputError(f"fn must give mean 0 and variance 1, not {mean:.3g} and {square - mean**2:.3g}")
 
+    def __repr__(self) -> str:
+        return f"Custom(digest={self.digest!r})" if self.version is None else f"Custom(version={self.version!r})"
+
     def __reduce__(self) -> tuple[Callable[..., "Custom"], tuple[object, ...]]:
-        return _unpickled, (self.fn, self.digest)
+        return _unpickled, (self.fn, self.version, self.digest)
 
     def __deepcopy__(self, memo: object) -> "Custom":
         return self
@@ -381,9 +388,9 @@ class Custom(ScoreLaw):
         return first, second
 
 
-def _unpickled(fn: Callable[[Array], Array], digest: str) -> Custom:
+def _unpickled(fn: Callable[[Array], Array], version: str | int | None, digest: str) -> Custom:
     """A traced program cannot be pickled, so the function is traced again."""
-    law = Custom(fn)
+    law = Custom(fn, version)
     if law.digest != digest:
         warnings.warn(f"{brief(fn)} does not compile to what it did when this law was pickled", stacklevel=2)
     return law

@@ -7,15 +7,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hdlss_jax._checks import MAX_D, MAX_N, InputError, brief, flag, integer, real
-from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
+from hdlss_jax.model.scores import Gaussian, ScoreLaw
 from hdlss_jax.model.shapes import Spectrum
-from hdlss_jax.model.tails import Flat, Tail
+from hdlss_jax.model.tails import Explicit, Flat, Tail
+from hdlss_jax.model.vectors import check_vectors
 
 _NUMBERS = ("sigma2", "alpha", "tau2")
-_FORMS = ("tail", "scores", "spike_scores")
-_LOG10_RANGE = 120  # so that ratios of eigenvalues stay within float64
+_FORMS = ("tail", "scores", "spike_scores", "vectors")
+_FLOAT32_ROUNDING = 1e-6  # a user's covariance matrix may have been made in float32
+LOG10_RANGE = 120  # so that ratios of eigenvalues stay within float64
 
 
 def is_traced(*values: object) -> bool:
@@ -23,16 +26,34 @@ def is_traced(*values: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
-def _number(name: str, value: object, low: float) -> float | jax.core.Tracer:
+def one_number(name: str, value: object, low: float) -> float | jax.core.Tracer:
+    """A number that is at least `low`, or a traced one, which cannot be checked."""
     return value if isinstance(value, jax.core.Tracer) and value.shape == () else real(name, value, low)
 
 
 def _per_spike(name: str, value: Any, low: float) -> object:
     if not (isinstance(value, Sequence) and not isinstance(value, str)) and getattr(value, "ndim", 0) != 1:
-        return _number(name, value, low)
-    if not 1 <= len(value) <= MAX_N:
-        raise InputError(f"{name} must have from 1 to {MAX_N} entries, not {len(value)}")
-    return tuple(_number(name, entry, low) for entry in value)
+        return one_number(name, value, low)
+    if len(value) > MAX_N:
+        raise InputError(f"{name} must have at most {MAX_N} entries, not {len(value)}")
+    return tuple(one_number(name, entry, low) for entry in value)
+
+
+def _eigenpairs(S: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """A covariance matrix's eigenvalues, descending, and its eigenvectors as rows."""
+    try:
+        matrix = np.asarray(S, float)
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.ndim != 2 or matrix.shape != matrix.T.shape or not matrix.size or not np.isfinite(matrix).all():
+        raise InputError(f"S must be a square matrix of finite numbers, not {brief(S)}")
+    if np.abs(matrix - matrix.T).max() > _FLOAT32_ROUNDING * np.abs(matrix).max():
+        raise InputError("S must be symmetric")
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -_FLOAT32_ROUNDING * values[-1]:
+        raise InputError(f"S must be positive semidefinite, but it has the eigenvalue {values[0]:.3g}")
+    values[values < len(values) * np.finfo(float).eps * values[-1]] = 0
+    return values[::-1], vectors.T[::-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +63,14 @@ class SpikedModel:
     σ², α and τ² may be values that JAX is tracing, so a model can pass through `jit`, `vmap` and `grad`.
 
     Args:
-        sigma2: σ², a number or one for each spike.
+        sigma2: σ², a number or one for each spike; () for no spikes.
         alpha: α, a number or one for each spike. Spikes go in descending order of (α, σ²).
         tau2: τ², the mean of the tail's eigenvalues.
         tail: the form of the tail, from `hd.tails`.
         scores: the law of Z in the population eigenbasis, from `hd.scores`.
         spike_scores: another law for the spike rows alone.
+        vectors: the spikes' directions in the observed variables: an (m, d) array with orthonormal rows, a function
+            of d that gives one, or `hd.vectors.Sparse(beta)`. By default u_j is axis j.
 
     >>> SpikedModel(sigma2=(4, 1)).eigenvalues(d=100, count=3).tolist()
     [400.0, 100.0, 1.0]
@@ -59,11 +82,12 @@ class SpikedModel:
     tail: Tail = dataclasses.field(default_factory=Flat)
     scores: ScoreLaw = dataclasses.field(default_factory=Gaussian)
     spike_scores: ScoreLaw | None = None
+    vectors: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sigma2", _per_spike("sigma2", self.sigma2, 0))
         object.__setattr__(self, "alpha", _per_spike("alpha", self.alpha, -math.inf))
-        object.__setattr__(self, "tau2", _number("tau2", self.tau2, 0))
+        object.__setattr__(self, "tau2", one_number("tau2", self.tau2, 0))
         if len(self.variances) != len(self.exponents):
             raise InputError(f"sigma2 has {len(self.variances)} entries, but alpha has {len(self.exponents)}")
         if not is_traced(self.sigma2, self.alpha):
@@ -75,14 +99,40 @@ class SpikedModel:
         for name, law in (("scores", self.scores), ("spike_scores", self.spike_law)):
             if not isinstance(law, ScoreLaw):
                 raise InputError(f"{name} must be a law such as hd.scores.Gaussian(), not {brief(law)}")
-        if math.isinf(self.scores.kurtosis) and not isinstance(self.scores, MultivariateT):
-            advice = "; df must be above 4" if hasattr(self.scores, "df") else ""
-            raise InputError(f"scores={self.scores} has no fourth moment, which the tail needs{advice}")
+        object.__setattr__(self, "vectors", check_vectors(self.vectors))
+
+    def __repr__(self) -> str:
+        names = [name for name in _NUMBERS + _FORMS if name != "vectors" or self.vectors is not None]
+        return f"SpikedModel({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    @classmethod
+    def from_covariance(cls, S: ArrayLike, spikes: int, **laws: ScoreLaw) -> "SpikedModel":
+        """The model whose data have a given covariance matrix, eigenvectors included.
+
+        Args:
+            S: a symmetric, positive semidefinite d×d matrix.
+            spikes: m, how many of its largest eigenvalues count as spikes. Each is written as σ²d, so α = 1.
+            laws: `scores` and `spike_scores`, if they are not Gaussian.
+
+        Returns:
+            A model that serves this d alone.
+
+        >>> SpikedModel.from_covariance([[2, 1], [1, 2]], spikes=1).eigenvalues(d=2, count=2).round(9).tolist()
+        [3.0, 1.0]
+        """
+        values, vectors = _eigenpairs(S)
+        m = integer("spikes", spikes, 0, len(values))
+        return cls(tuple(values[:m] / len(values)), 1.0, 1.0, Explicit(values[m:]), vectors=vectors, **laws)
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether theory gives a limit. Lemma 1 needs four moments in the tail, but for a multivariate t's scale."""
+        return self.scores.scales_observations or math.isfinite(self.scores.kurtosis)
 
     @property
     def m(self) -> int:
         """The number of spikes."""
-        return max(len(value) if isinstance(value, tuple) else 1 for value in (self.sigma2, self.alpha))
+        return max((len(value) for value in (self.sigma2, self.alpha) if isinstance(value, tuple)), default=1)
 
     @property
     def variances(self) -> tuple[float, ...]:
@@ -118,11 +168,13 @@ class SpikedModel:
         d = integer("d", d, 1, MAX_D)
         if d < self.m:
             raise InputError(f"d={d} is smaller than the {self.m} spikes")
+        if self.vectors is not None:
+            self.vectors.check_d(self.m, d)
         if not is_traced(self):
             terms = [("sigma2*d**alpha", *spike) for spike in zip(self.variances, self.exponents, strict=True)]
             for name, factor, power in [*terms, ("the tail's scale, tau2,", self.tail_factor, 0)]:
-                if factor and abs(math.log10(factor) + power * math.log10(d)) > _LOG10_RANGE:
-                    raise InputError(f"{name} must be within 1e-{_LOG10_RANGE} to 1e{_LOG10_RANGE} at d={d:.3g}")
+                if factor and abs(math.log10(factor) + power * math.log10(d)) > LOG10_RANGE:
+                    raise InputError(f"{name} must be within 1e-{LOG10_RANGE} to 1e{LOG10_RANGE} at d={d:.3g}")
         return d
 
     def spectrum(self, d: float) -> Spectrum:

@@ -14,6 +14,7 @@ from hdlss_jax.engine.fields import FIELDS, Fields
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.arguments import as_numbers
 from hdlss_jax.limits.laws import from_sample
+from hdlss_jax.model.classes import models_of
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.plots.style import axes, line_style, plain, subscript
 
@@ -36,12 +37,12 @@ def _law_of_limit(result: Result, field: str, i: int, j: int, unit: float) -> li
     That is Theorem 2's law for the model at α = 1 which has the same spikes and the same tail sum as
     this one has at this d. Where `hd.limits` cannot serve that model, the result's own replicates do.
     """
-    model = result.model
+    model = models_of(result.model)[0]
     options: dict[str, int] = {"n": result.n, "center": result.center}
     spikes, noise = model.eigenvalues(result.d) / unit, model.tail_sum(result.d) / unit
     options |= {} if field.endswith("distance") else {"component": i}
     options |= {"direction": j} if field == "inner_products" else {}
-    if spikes.max() <= _SPIKE_RANGE * spikes.min():
+    if model is result.model and model.m and spikes.max() <= _SPIKE_RANGE * spikes.min():
         with contextlib.suppress(InputError):
             frozen = SpikedModel(tuple(spikes), 1, noise, scores=model.scores, spike_scores=model.spike_scores)
             return getattr(limits, field.removesuffix("s"))(frozen, **options)
@@ -61,7 +62,7 @@ def _from_result(
     i = integer("component", component, 0, values.shape[1] - 1)
     own = i if field == "inner_products" else 0
     j = integer("direction", own if direction is None else direction, 0, values.shape[2] - 1)
-    power = max(result.model.exponents[i], 1) if i < result.model.m else 1
+    power = max([1, *models_of(result.model)[0].exponents[i : i + 1]])
     unit = float(result.d) ** power
     first, second = subscript(i), subscript(j)
     quantities = {

@@ -20,7 +20,7 @@ from hdlss_jax._checks import MAX_D, InputError, check_room, choice, integer
 from hdlss_jax.engine import geometry
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import check_seed, simulate
-from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.spiked import SpikedModel, check_model
 from hdlss_jax.plots.distributions import draw_density
 from hdlss_jax.plots.style import axes, line_style
 
@@ -124,7 +124,7 @@ def figure2(ax: Panels | None = None, *, d: float = D, replicates: float = 100, 
     results, panel = _results([_two_spikes(*case) for case in cases], d, replicates, seed), _panels(2, ax).item()
     grid, handles = np.linspace(0, np.pi / 2, 500), []
     for series, ((signal, ratio), result) in enumerate(zip(cases, results, strict=True)):
-        density = limits.canonical_angles(result.model, _N).pdf(grid[:, None], grid)
+        density = limits.canonical_angles(check_model(result.model), _N).pdf(grid[:, None], grid)
         heights = np.sort(density, None)
         levels = heights[np.searchsorted(np.cumsum(heights) / heights.sum(), [0.1, 0.5])]
         # Colour and marker tell σ²/τ², and the dashes and the marker's fill tell λ_1/λ_2.

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from hdlss_jax._checks import InputError, choice, integer
 from hdlss_jax.analysis.curves import Curves, Measured, curves
 from hdlss_jax.plots.style import axes, line_style, plain
-from hdlss_jax.studies.grid import AXES
+from hdlss_jax.studies.grid import grid_names
 
 _MEASURES = {
     "error": "mean distance of {field} from its {target}",
@@ -104,7 +104,9 @@ def convergence(
 
 def _has_phases(ds: xr.Dataset) -> bool:
     """Whether the study varies over d and single values of α, and nothing else."""
-    return {name for name in AXES if ds.sizes.get(name, 1) > 1} == {"alpha", "d"} and ds["alpha"].dtype.kind == "f"
+    return {name for name in grid_names(ds) if ds.sizes.get(name, 1) > 1} == {"alpha", "d"} and ds[
+        "alpha"
+    ].dtype.kind == "f"
 
 
 def _phase_diagram(ds: xr.Dataset, lines: list[Curves], ax: Axes) -> Axes:

@@ -16,7 +16,7 @@ from hdlss_jax.engine.result import chosen_variables
 from hdlss_jax.model import scores, tails
 from hdlss_jax.montecarlo.moments import Orders, eigenvalue_orders
 from hdlss_jax.montecarlo.summary import Entry
-from hdlss_jax.studies.grid import AXES
+from hdlss_jax.studies.grid import MODEL_AXES, grid_names
 from hdlss_jax.studies.schema import REPLICATE
 from hdlss_jax.studies.storage import row_blocks
 
@@ -44,6 +44,7 @@ class Place:
 
     position: dict[str, int]  # along the grid's dimensions
     coordinates: dict[str, tuple[tuple[str, ...], np.ndarray]]  # of the whole dataset, with their dimensions
+    names: tuple[str, ...]  # that the cells may differ in
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A coordinate's value here; NaN if the dataset has dropped it."""
@@ -52,13 +53,19 @@ class Place:
 
     def labels(self, along: str | None = None) -> dict[str, float | str]:
         """The values of the arguments that vary over the grid, but for those that vary `along` one dimension."""
-        dims = {name: self.coordinates[name][0] for name in AXES if name in self.coordinates}
+        dims = {name: self.coordinates[name][0] for name in self.names if name in self.coordinates}
         return {name: self[name].item() for name in dims if dims[name] and along not in dims[name]}
 
     @property
     def m(self) -> int:
         """The number of spikes."""
         return max(str(self[name]).count(",") + 1 for name in ("sigma2", "alpha"))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the coordinates are those of one spiked model that has a limit, and that is the same at each d."""
+        follows_d = any("d" in self.coordinates.get(name, ((),))[0] for name in MODEL_AXES)
+        return bool(self["plain_model"] != 0) and not follows_d
 
     @property
     def tail(self) -> tails.Tail | None:
@@ -78,9 +85,12 @@ class Place:
 
 def places(ds: xr.Dataset) -> list[Place]:
     """The cells of a study, with d changing fastest."""
-    grid = {dim: ds.sizes[dim] for dim in AXES if dim in ds.dims}
+    grid = {dim: ds.sizes[dim] for dim in grid_names(ds) if dim in ds.dims}
+    names = grid_names(ds)
     coordinates = {str(key): (tuple(map(str, ds.variables[key].dims)), ds.variables[key].values) for key in ds.coords}
-    return [Place(dict(zip(grid, position, strict=True)), coordinates) for position in np.ndindex(*grid.values())]
+    return [
+        Place(dict(zip(grid, position, strict=True)), coordinates, names) for position in np.ndindex(*grid.values())
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +105,7 @@ class _Column:
 def _columns(ds: xr.Dataset, name: str, count: int | None) -> list[_Column]:
     """A variable's entries, cell by cell. With a `count`, just that many along its own first axis."""
     sizes = {str(dim): size for dim, size in ds.variables[name].sizes.items() if dim not in (REPLICATE, "bound")}
-    grid = [dim for dim in AXES if dim in sizes]
+    grid = [dim for dim in grid_names(ds) if dim in sizes]
     own = FIELD_AXES.get(name) or [dim for dim in sizes if dim not in grid]
     offsets = xr.Variable(tuple(sizes), np.arange(math.prod(sizes.values())).reshape(tuple(sizes.values())))
     by_cell = offsets.transpose(*grid, *(dim for dim in own if dim in sizes)).values
@@ -122,7 +132,7 @@ def _read(variable: xr.Variable, offsets: list[int]) -> np.ndarray:
 def _known_orders(name: str, column: _Column) -> Orders | None:
     if name != "eigenvalues":
         return Orders() if name in FIELDS else None  # those are bounded
-    laws = column.place.laws
+    laws = column.place.laws if column.place.is_plain else None
     return laws and eigenvalue_orders(column.index[0], column.place.m, *laws)
 
 
@@ -154,6 +164,8 @@ def variable_entries(
             values, *target = (array[row].copy() for array in arrays)
             if padded and any(column.index) and np.isnan(values).all():
                 continue
+            if role == "field" and target and np.isnan(target[0]).all():  # theory gives this cell no limit
+                target = []
             orders = _known_orders(name, column)
             yield column.place, Entry(name, column.index, role, values, target[0] if target else None, orders)
         del arrays

@@ -9,7 +9,7 @@ import xarray as xr
 
 from hdlss_jax._checks import InputError
 from hdlss_jax.engine.driver import Driver
-from hdlss_jax.studies.grid import AXES
+from hdlss_jax.studies.grid import grid_names
 from hdlss_jax.studies.schema import COMPLETED, REPLICATE, Schema
 
 _SAME_VALUES = 1e-5  # of an entry's size: above what float32 draws change between devices, and below Monte Carlo error
@@ -24,7 +24,10 @@ def rewritten(path: Path) -> InputError:
 def _has_layout(stored: xr.Dataset, schema: Schema) -> bool:
     """Whether the cells and shapes are the schema's, which they are not once a file is trimmed or sorted."""
     capacity = stored.sizes.get(REPLICATE, 0)
-    same_cells = all(name in stored and stored[name].variable.equals(schema.frame[name].variable) for name in AXES)
+    same_cells = all(
+        name in stored and stored[name].variable.equals(schema.frame[name].variable)
+        for name in grid_names(schema.frame)
+    )
     same_shapes = all(
         name in stored and tuple(stored[name].sizes.items()) == ((REPLICATE, capacity), *variable.sizes.items())
         for name, variable in schema.variables.items()
@@ -56,7 +59,7 @@ def _statistics_agree(stored: xr.Dataset, schema: Schema, driver: Driver) -> boo
 def check_resumable(path: Path, stored: xr.Dataset, schema: Schema, driver: Driver) -> None:
     """Refuse a file that holds another study, or this one rearranged."""
     theirs, ours = (json.loads(source.attrs.get("identity", "{}")) for source in (stored, schema.frame))
-    differing = [name for name in ours if theirs.get(name) != ours[name]]
+    differing = [name for name in ours | theirs if theirs.get(name) != ours.get(name)]
     # A statistic is known by the code that it compiles to. Another release may compile it differently.
     upgraded = any(stored.attrs.get(name) != schema.frame.attrs[name] for name in ("versions", "statistics_version"))
     if differing == ["statistics"] and upgraded:

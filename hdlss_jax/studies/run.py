@@ -14,16 +14,17 @@ import jax
 import xarray as xr
 
 from hdlss_jax._checks import check_path, check_replicates, check_room, flag, integer
-from hdlss_jax.engine.driver import Batch, Cell, Driver
+from hdlss_jax.engine.driver import Batch
 from hdlss_jax.engine.evaluation import Statistic, check_statistics
 from hdlss_jax.engine.hosts import Hosts
-from hdlss_jax.engine.pipeline import parameters
+from hdlss_jax.engine.jobs import Job
 from hdlss_jax.engine.plan import TOLERANCE, make_plan
 from hdlss_jax.engine.progress import show_progress
-from hdlss_jax.engine.simulate import binning_advice, check_memory, check_seed
+from hdlss_jax.engine.simulate import binning_advice, check_memory
+from hdlss_jax.model.classes import Counts, Population
 from hdlss_jax.model.scores import ScoreLaw
-from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Tail
+from hdlss_jax.procedures.procedure import Procedure
 from hdlss_jax.studies.grid import Numbers, make_grid
 from hdlss_jax.studies.schema import REPLICATE, Schema, make_schema
 from hdlss_jax.studies.stopping import FIRST_ROUND, check_targets, needed_replicates
@@ -81,10 +82,11 @@ def _open_store(schema: Schema, driver: Driver, path: Path | None) -> contextlib
 
 
 def study(
-    model: SpikedModel,
+    model: Population | Callable[..., Population],
     *,
-    n: Numbers | Callable[[int], float],
-    d: Numbers,
+    n: Numbers | Callable[..., float | Counts],
+    d: Numbers | Callable[..., float],
+    test: Numbers | Callable[..., float | Counts] = 0,
     alpha: Numbers | None = None,
     sigma2: Numbers | None = None,
     tau2: Numbers | None = None,
@@ -100,7 +102,7 @@ def study(
     components: int | None = None,
     directions: int | None = None,
     keep: Iterable[str] = (),
-    statistics: Mapping[str, Statistic] | None = None,
+    statistics: Mapping[str, Statistic | Procedure] | None = None,
     tolerance: float = TOLERANCE,
     device: jax.Device | str | None = None,
     kernel: str = "auto",
@@ -109,6 +111,7 @@ def study(
     compile: bool | None = None,
     distributed: bool = False,
     progress: bool | None = None,
+    **design: object,
 ) -> xr.Dataset | None:
     """`simulate` over a grid, as an `xarray.Dataset` with the limit beside each field.
 
@@ -116,8 +119,10 @@ def study(
 
     Args:
         model: the population, but for the parts that the next arguments replace.
-        n, d, alpha, sigma2, tau2, tail, scores, spike_scores: a list, or a range such as "1e2:1e8:13",
-            makes a dimension. A tuple of `alpha` or `sigma2` is per spike. `n` may be a function of d.
+        n, d, test, alpha, sigma2, tau2, tail, scores, spike_scores: a list, or a range such as "1e2:1e8:13",
+            makes a dimension. A tuple of `alpha` or `sigma2` is per spike, and with `Classes` one of `n` or
+            `test` is per class. The model, `n`, `d` and `test` may each be a function of the others, by name.
+        design: any further names that those functions take, each with a value or a list of them.
         replicates: how many, by default 1,000; with `standard_error`, the most, by default 1e7.
         standard_error: run until the mean of `angles`, or of each named variable, is this precise in every cell.
         seed: if None, that of the file at `out`, or else a new one, which the result records.
@@ -136,7 +141,7 @@ def study(
     {'replicate': 50, 'alpha': 3, 'd': 2, 'pair': 1}
     """
     changes = {"alpha": alpha, "sigma2": sigma2, "tau2": tau2, "tail": tail, "scores": scores}
-    grid = make_grid(model, n, d, spike_scores=spike_scores, **changes)
+    grid = make_grid(model, design, n=n, d=d, test=test, spike_scores=spike_scores, **changes)
     statistics = check_statistics(statistics)
     keep = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else keep
     options: dict[str, Any] = {"method": method, "center": center, "components": components, "directions": directions}
@@ -146,20 +151,19 @@ def study(
     path, hosts = None if out is None else check_path("out", out), Hosts(flag("distributed", distributed))
     held = most if path is None and standard_error is None else 0
     check_replicates(held * len(grid.points), _TOO_LARGE)
-    plans = [make_plan(point.model, n=point.n, d=point.d, **options) for point in grid.points]
+    plans = [make_plan(point.model, n=point.n, d=point.d, test=point.test, **options) for point in grid.points]
     check_memory(plans, held, _TOO_LARGE, 2)
     if seed is None:
         seed = hosts.agree(lambda: found if path and (found := stored_seed(path)) is not None else secrets.randbits(32))
 
-    cells = [Cell(plan, parameters(point.model)) for plan, point in zip(plans, grid.points, strict=True)]
-    cells += [Cell(cell.plan.limit, cell.numbers) for cell in cells]
-    make_driver = functools.partial(
-        Driver, cells, check_seed(seed), device=device, kernel=kernel, threads=threads, batch_size=batch_size,
-        compile=compile,
+    job = Job(
+        [point.model for point in grid.points], plans, statistics, seed,
+        device=device, kernel=kernel, threads=threads, batch_size=batch_size, compile=compile,
     )  # fmt: skip
+    make_driver = functools.partial(job.driver, with_limits=True)
     count = most if standard_error is None else min(FIRST_ROUND, most)
     driver = make_driver(replicates=count)
-    schema = make_schema(grid, plans, driver, float(tolerance))
+    schema = make_schema(grid, job, driver, float(tolerance))
     targets = {} if standard_error is None else check_targets(standard_error, schema.variables)
     advice = binning_advice(grid.points[-1].model, plans[-1])
 
