@@ -110,6 +110,6 @@ def check_invariance(name: str, procedure: Procedure, data_sets: Sequence[DataSe
     if changes and changes >= min(_CHANGES_THAT_COUNT, len(trials)):
         raise InputError(
             f"statistics[{name!r}] is not invariant: its answer changed when the variables were rotated and padded "
-            "with zeros. It may threshold or scale variables, keep an eigenvector's sign, or read d from X.shape and not "
-            "from data.d. Mend that, or leave invariant=False"
+            "with zeros. It may threshold or scale variables, keep an eigenvector's sign, or read d from X.shape "
+            "and not from data.d. Mend that, or leave invariant=False"
         )

@@ -14,7 +14,7 @@ import jax
 import xarray as xr
 
 from hdlss_jax._checks import check_path, check_replicates, check_room, flag, integer
-from hdlss_jax.engine.driver import Batch
+from hdlss_jax.engine.driver import Batch, Driver
 from hdlss_jax.engine.evaluation import Statistic, check_statistics
 from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.jobs import Job
