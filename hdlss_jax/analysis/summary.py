@@ -52,4 +52,6 @@ def summarize(
     if "missing" in table and (missing := table.pop("missing")).any():
         table["missing"] = missing
     table.attrs["limit"] = LIMIT_MEANING
+    if isinstance(ds, Result):
+        table.attrs["note"] = ds.note
     return table

@@ -1,5 +1,9 @@
 """`hdlss simulate`."""
 
+from typing import Annotated
+
+import typer
+
 from hdlss_jax._checks import check_replicates
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json, print_table
@@ -7,6 +11,7 @@ from hdlss_jax.cli.output import print_json, print_table
 _ABOUT = (
     "n d replicates seed center method route error_bound solver fallbacks compiled device kernel kernel_reason versions"
 )
+_PROPORTIONAL = "Show the limit as n grows with d, even where the fixed-n limit serves."
 
 
 def simulate(
@@ -28,6 +33,7 @@ def simulate(
     device: o.Device = None,
     kernel: o.Kernel = "auto",
     threads: o.Threads = None,
+    proportional: Annotated[bool, typer.Option("--proportional", help=_PROPORTIONAL)] = False,
     json: o.Json = False,
 ) -> None:
     """Means and quantiles of PCA under a spiked model, with standard errors, beside the limit."""
@@ -40,10 +46,13 @@ def simulate(
     from hdlss_jax.montecarlo.summary import LIMIT_MEANING
 
     result = engine.simulate(model, device=device, kernel=kernel, **shape, **running)
+    rows = result.summary_rows(proportional=proportional or None)
     if json:
         about = {name: getattr(result, name) for name in _ABOUT.split()}
-        print_json({"model": repr(model), **about, "summary": result.summary_rows()})
+        print_json({"model": repr(model), **about, "note": result.note, "summary": rows})
     else:
         print(result.headline, model, "Angles are in radians; se is the Monte Carlo standard error.", sep="\n")
         print(f"The limit has {LIMIT_MEANING}.\n")
-        print_table(result.summary_rows())
+        print_table(rows)
+        if result.note:
+            print(f"\n{result.note}")

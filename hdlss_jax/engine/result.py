@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdlss_jax._checks import InputError, choice
+from hdlss_jax._checks import InputError, choice, flag
 from hdlss_jax.engine.fields import FIELD_AXES, FIELDS, Fields, leading_entries
+from hdlss_jax.engine.large_n import large_n_note, proportional_means
 from hdlss_jax.model.classes import Population, models_of
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.montecarlo import errors
@@ -95,6 +96,11 @@ class Result(Fields[np.ndarray]):
             raise InputError(f"theory gives no limit here: scores={self._model.scores} has no fourth moment")
         return self._limit()
 
+    @functools.cached_property
+    def note(self) -> str:
+        """A sentence that says so if n is too large beside d for `limit` to be a guide; otherwise empty."""
+        return large_n_note(self.model, self.n, self.d, self.center, self.eigenvalues.shape[1])
+
     @property
     def _model(self) -> SpikedModel:
         """That of the first class, whose laws and number of spikes the others share."""
@@ -157,14 +163,16 @@ class Result(Fields[np.ndarray]):
         for name, count in chosen_variables(fields, kept, self.statistics, self._model.m).items():
             yield from self._statistic_entries(name) if name in self.statistics else self._field_entries(name, count)
 
-    def summary_rows(self, quantiles: Sequence[float] = errors.QUANTILES) -> list[dict[str, str | float]]:
+    def summary_rows(
+        self, quantiles: Sequence[float] = errors.QUANTILES, proportional: bool | None = None
+    ) -> list[dict[str, str | float]]:
         """The rows of `summary`, without pandas.
 
         Args:
-            quantiles: the probabilities of the quantiles.
+            quantiles, proportional: as for `summary`.
 
         Returns:
-            A dictionary for each row, with the keys field, measure, value, se, limit and limit_se.
+            A dictionary for each row, with the keys field, measure, value, se, limit, limit_se and maybe proportional.
 
         >>> import hdlss_jax as hd
         >>> row = hd.simulate(hd.SpikedModel(), n=10, d=1e6, seed=0).summary_rows()[0]
@@ -180,15 +188,23 @@ class Result(Fields[np.ndarray]):
             for name, estimate in measures.items():
                 numbers = zip(("value", "se", "limit", "limit_se"), estimate + limit.get(name, Estimate()), strict=True)
                 rows.append({"field": entry.label, "measure": name} | dict(numbers))
+        if self.note if proportional is None else flag("proportional", proportional):
+            means = proportional_means(self.model, self.n, self.d, self.center, required=bool(proportional))
+            for row in rows if means else ():
+                row["proportional"] = means.get(str(row["field"]), math.nan) if row["measure"] == "mean" else math.nan
         return rows
 
-    def summary(self, quantiles: Sequence[float] = errors.QUANTILES) -> "pd.DataFrame":
+    def summary(
+        self, quantiles: Sequence[float] = errors.QUANTILES, proportional: bool | None = None
+    ) -> "pd.DataFrame":
         """Means and quantiles of the leading fields and of each statistic, beside those of `limit`.
 
         `hd.summarize(result)` has these estimates and more, with one row for each entry.
 
         Args:
             quantiles: the probabilities of the quantiles.
+            proportional: whether to add a column with the limit as n grows with d, beside each mean. By default it
+                is added when n is too large for `limit`, which `note` and the table's `attrs["note"]` then say.
 
         Returns:
             A table over field and measure, with Monte Carlo standard errors. A mean's is infinite if
@@ -201,8 +217,8 @@ class Result(Fields[np.ndarray]):
         """
         import pandas as pd
 
-        table = pd.DataFrame(self.summary_rows(quantiles)).set_index(["field", "measure"])
-        table.attrs["limit"] = LIMIT_MEANING
+        table = pd.DataFrame(self.summary_rows(quantiles, proportional)).set_index(["field", "measure"])
+        table.attrs |= {"limit": LIMIT_MEANING, "note": self.note}
         return table
 
     @property
@@ -219,4 +235,4 @@ class Result(Fields[np.ndarray]):
                 value, se = entry.mean()
                 reason = " (its variance is infinite)" * math.isinf(se)
                 lines.append(f"  {entry.label:15} mean {value:<12.6g} ± {se:.2g}{reason}")
-        return "\n".join(lines)
+        return "\n".join([*lines, self.note] if self.note else lines)

@@ -124,10 +124,8 @@ class _Search:
             count = min(8 * count, usual if count < usual else most)
 
     def first_guess(self) -> float:
-        """The n at which Paul's limit for a flat tail meets the target. It only says where to start."""
-        first, second, _ = self.experiment.tail_sums
-        margin, sine = self.experiment.margin, max(math.sin(self.target), 1e-100)
-        return (first / margin * (1 - sine**2) + second / margin**2) / sine**2 + self.experiment.center
+        """The n at which the proportional limit meets the target. It only says where to start."""
+        return self.experiment.noise.samples_for(self.experiment.spike, self.target) + self.experiment.center
 
     def next_guess(self, last: _Trial, other: _Trial | None) -> float:
         """Along the line of log tan θ on log n through two trials. With one, the slope is −1/2, as in Theorem 2."""

@@ -19,6 +19,7 @@ from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.limits.lemma1 import lemma1_error
 from hdlss_jax.limits.sampling import wishart_factors
 from hdlss_jax.limits.scores import draw_scores
+from hdlss_jax.model.noise_map import NoiseMap
 from hdlss_jax.model.scores import Gaussian
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.model.tails import Steps
@@ -69,10 +70,9 @@ class Experiment:
         return self.model.tail_factor * float(spectrum.values(spectrum.largest(1)).sum())
 
     @functools.cached_property
-    def margin(self) -> float:
-        """How far the spike is above a typical eigenvalue of the tail, in units of the spike."""
-        first, second, _ = self.tail_sums
-        return 1 - second / first if first else 1.0
+    def noise(self) -> NoiseMap:
+        """The tail, as the theory for growing n sees it."""
+        return NoiseMap.of(self.model, self.d)
 
     def route(self, n: int) -> Route:
         """How to simulate at this n. The cost is infinite if there is no way."""
@@ -133,7 +133,7 @@ class Experiment:
 
     def _corner_order(self, n: int) -> float:
         """How many columns of the band hold the component. Its squared entries fall by `ratio` in each m of them."""
-        ratio, m = self.tail_sums[1] / (n * self.margin**2), self.model.m
+        ratio, m = self.noise.ratio_sum(self.spike, 2) / n, self.model.m
         ratio *= 16 if n <= MAX_N else 1  # which allows for scores that make the spike a quarter of its size
         steps = math.log(_LEFT_OUT) / math.log(max(ratio, _LEFT_OUT)) if ratio < 1 else math.inf
         order = min(m * (steps + 1), m + self.model.spectrum(self.d).rows)

@@ -20,8 +20,22 @@ def _numpy_like(rows: Any) -> Any:
     return jnp if isinstance(rows, jax.Array) else np
 
 
+def _panels(start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """The row up to which a sum is taken term by term; then the nodes and weights of an integral for the rest.
+
+    The integral is over panels that double in width.
+    """
+    split = stop if stop <= 2 * _DIRECT else min(stop, max(start, _DIRECT))
+    if split == stop:
+        return split, np.empty(0), np.empty(0)
+    widths = float(split) * 2.0 ** np.arange(math.ceil(math.log2(stop / split)) + 1)
+    edges = np.minimum(np.append(0, np.cumsum(widths)), float(stop - split))
+    half = np.diff(edges)[:, None] / 2
+    return split, split - 0.5 + edges[:-1, None] + half * (1 + _NODES), half * _WEIGHTS
+
+
 class Shape:
-    """A smooth shape that falls with the row. Other shapes override `total` and `largest`."""
+    """A smooth shape that falls with the row. Other shapes override `total`, `quadrature` and `largest`."""
 
     def values(self, rows: Any) -> Any:
         """The shape at a NumPy or JAX array of rows, in float64."""
@@ -29,17 +43,20 @@ class Shape:
 
     def total(self, start: int, stop: int, power: int = 1) -> float:
         """Σ values^power over start ≤ row < stop, in time that grows as log(stop)."""
-        split = stop if stop <= 2 * _DIRECT else min(stop, max(start, _DIRECT))
+        split, nodes, weights = _panels(start, stop)
         head = float(np.sum(self.values(np.arange(start, split)) ** power))
         if split == stop:
             return head
-        # Euler–Maclaurin: the integral, on panels that double in width, less a term in the end slopes.
-        widths = float(split) * 2.0 ** np.arange(math.ceil(math.log2(stop / split)) + 1)
-        edges = np.minimum(np.append(0, np.cumsum(widths)), float(stop - split))
-        half = np.diff(edges)[:, None] / 2
-        integral = np.sum(half * _WEIGHTS * self.values(split - 0.5 + edges[:-1, None] + half * (1 + _NODES)) ** power)
+        # Euler–Maclaurin: the integral, less a term in the end slopes.
+        integral = np.sum(weights * self.values(nodes) ** power)
         ends = self.values(np.array([split - 1, split, stop - 1, stop], float)) ** power
         return head + float(integral - (ends[3] - ends[2] - ends[1] + ends[0]) / 24)
+
+    def quadrature(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Values, and how many rows each stands for, that give the sum of any smooth function over the range."""
+        split, nodes, weights = _panels(start, stop)
+        rows = np.append(np.arange(start, split), nodes[weights > 0])
+        return self.values(rows), np.append(np.ones(split - start), weights[weights > 0])
 
     def largest(self, start: int, stop: int, count: int) -> np.ndarray:
         """The rows of up to `count` largest values in the range."""
@@ -56,6 +73,9 @@ class Constant(Shape):
 
     def total(self, start: int, stop: int, power: int = 1) -> float:
         return float(stop - start)
+
+    def quadrature(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(1), np.full(1, float(stop - start))
 
 
 @jax.tree_util.register_dataclass
@@ -121,6 +141,9 @@ class Table(Shape):
     def total(self, start: int, stop: int, power: int = 1) -> float:
         return float(np.sum(self.table[start - self.first : stop - self.first] ** power))
 
+    def quadrature(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.table[start - self.first : stop - self.first], np.ones(stop - start)
+
     def largest(self, start: int, stop: int, count: int) -> np.ndarray:
         part = self.table[start - self.first : stop - self.first]
         return start + (np.argpartition(-part, count)[:count] if count < len(part) else np.arange(len(part)))
@@ -159,6 +182,15 @@ class Spectrum(NamedTuple):
     def total(self, power: int = 1) -> float:
         """Σ λ^power."""
         return math.fsum(run.scale**power * self.shape.total(run.start, run.stop, power) for run in self.runs)
+
+    def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Eigenvalues, and how many rows each stands for, that give the sum of any smooth function of them."""
+        values, counts = [np.empty(0)], [np.empty(0)]
+        for run in self.runs:
+            shape_values, shape_counts = self.shape.quadrature(run.start, run.stop)
+            values.append(run.scale * shape_values)
+            counts.append(shape_counts)
+        return np.concatenate(values), np.concatenate(counts)
 
     def effective_dimension(self) -> float:
         """(Σλ)²/Σλ², which is the number of rows if their eigenvalues are equal."""

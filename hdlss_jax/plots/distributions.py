@@ -1,7 +1,7 @@
 """A simulated field against its limit law: a histogram under the density, and a Q–Q plot."""
 
 import contextlib
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from scipy.special import betaincinv
 from hdlss_jax import limits
 from hdlss_jax._checks import InputError, brief, choice, integer
 from hdlss_jax.engine.fields import FIELDS, Fields
+from hdlss_jax.engine.large_n import fails_for
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.arguments import as_numbers
 from hdlss_jax.limits.laws import from_sample
@@ -21,6 +22,7 @@ from hdlss_jax.plots.style import axes, line_style, plain, subscript
 _MOST_MARKERS = 2000  # in a Q–Q plot; more would only overlap
 _SPIKE_RANGE = 1e8  # `hd.limits` solves W′W as it is, which keeps half the digits of a spike this far below the first
 _GIVEN = "Limit as d → ∞"
+_PROPORTIONAL = "Limit as n grows with d"
 
 
 class _Comparison(NamedTuple):
@@ -65,6 +67,7 @@ def _from_result(
     power = max([1, *models_of(result.model)[0].exponents[i : i + 1]])
     unit = float(result.d) ** power
     first, second = subscript(i), subscript(j)
+    is_no_guide = fails_for(result.model, result.n, result.d, result.center, i)
     quantities = {
         "angles": f"Angle(û{first}, u{first}), radians",
         "eigenvalues": f"Eigenvalue {i + 1} / d{f'^{power:g}' * (power != 1)}",
@@ -77,8 +80,16 @@ def _from_result(
         law or _law_of_limit(result, field, i, j, unit),
         quantities.get(field, field.replace("_", " ").capitalize()),
         f"Simulated, n = {result.n}, d = {result.d:,.8g}",
-        _GIVEN if law else "Limit: noise at its mean for this d",
+        _GIVEN if law else "Limit: noise at its mean for this d" + "\n(n is too large for it)" * is_no_guide,
     )
+
+
+def _with_proportional_law(result: Result, field: str, component: int) -> _Comparison:
+    if (field, component) != ("eigenvalues", 0):
+        raise InputError('law="proportional" gives a law for the first eigenvalue alone; set field="eigenvalues"')
+    law = limits.proportional(result.model, result.n, result.d, result.center).top_eigenvalue  # type: ignore[arg-type]
+    comparison = _from_result(result, field, component, None, law)
+    return comparison._replace(values=result.eigenvalues[:, 0], quantity="Eigenvalue 1", law_label=_PROPORTIONAL)
 
 
 def _comparison(
@@ -86,12 +97,14 @@ def _comparison(
     field: str,
     component: int,
     direction: int | None,
-    law: limits.Law | None,
+    law: limits.Law | Literal["proportional"] | None,
     label: str | None,
 ) -> _Comparison:
-    if isinstance(data, Result) and isinstance(law, limits.Law | None):
+    if isinstance(data, Result) and law == "proportional":
+        comparison = _with_proportional_law(data, field, component)
+    elif isinstance(data, Result) and isinstance(law, limits.Law | None):
         comparison = _from_result(data, field, component, direction, law)
-    elif isinstance(law, limits.Law):
+    elif isinstance(law, limits.Law) and not isinstance(data, Result):
         comparison = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated", _GIVEN)
     else:
         raise InputError(f"law must be a law from hd.limits, which an array of values needs; got {brief(law)}")
@@ -122,7 +135,7 @@ def histogram(
     *,
     component: int = 0,
     direction: int | None = None,
-    law: limits.Law | None = None,
+    law: limits.Law | Literal["proportional"] | None = None,
     bins: int | None = None,
     label: str | None = None,
     ax: Axes | None = None,
@@ -135,6 +148,7 @@ def histogram(
         component, direction: which entry of the field, from 0. `direction` is for inner products.
         law: a law from `hd.limits`, for d → ∞. By default it is the law of `result.limit`, which the
             result's summary shows too: the tail's noise is replaced by its mean at the result's own d.
+            "proportional" gives the first eigenvalue's law as n grows with d, and leaves its values undivided.
         bins: how many; by default from the number of values. They leave out 0.1% at each end.
         label: of the values, in the legend.
         ax: the axes to draw on; by default new ones.
@@ -173,7 +187,7 @@ def qq(
     *,
     component: int = 0,
     direction: int | None = None,
-    law: limits.Law | None = None,
+    law: limits.Law | Literal["proportional"] | None = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
