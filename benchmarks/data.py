@@ -40,6 +40,7 @@ TAILS = {
 SPECTRA = {
     "smooth i^-2": RANKS**-2,
     "smooth exp(-i/3)": np.exp(-RANKS / 3) + 1e-6,
+    "AR(1) 0.9": AR1,
     "AR(1) 0.99": 0.0199 / (1.9801 - 1.98 * np.cos(np.pi * RANKS / (D + 1))),
     "AR(1) 0.9 and a spike": np.append(0.3 * D, AR1[:-1]),
 }

@@ -10,6 +10,6 @@ logs = 8 + hd.draw(hd.SpikedModel(sigma2=(0.5, 0.05), tail=hd.tails.PowerLaw(0.3
 genes, samples = [f"gene{i}" for i in range(2000)], [f"patient{i}" for i in range(20)]
 pd.DataFrame(2**logs.T, genes, samples).to_csv("expression.tsv", sep="\t", index_label="gene")
 
-fit = hd.fit(np.log2(hd.read_matrix("expression.tsv")))
+fit = hd.fit(hd.read_matrix("expression.tsv"), transform="log")
 print(fit)
 print(hd.plan(fit, angle=np.radians(25), component=1))

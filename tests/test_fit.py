@@ -68,6 +68,11 @@ def test_one_spike_is_found_over_correlated_noise():
     assert count_spikes(rng, gram(sample(rng, (0.1,), 200, tail=AR1, d=1000)[0]), 1000) == 1
 
 
+def test_a_spike_asked_of_noise_may_be_noise():
+    fit = hd.fit(sample(np.random.default_rng(1), (), tail=AR1, d=1000)[0], 1, replicates=200)
+    assert inside(AR1[0] / 1000, fit.sigma2_intervals[0]) and fit.angle_intervals[0, 1] == np.pi / 2
+
+
 def test_intervals_keep_their_level_under_the_model(no_halves):
     rng, count, hits, plain = np.random.default_rng(2), 130, [], {}
     for sigma2, df in [((1,), None), ((1,), 5), ((1.5, 1), None), ((25, 5), 5)]:

@@ -145,15 +145,16 @@ def fit(
         np.add.at(weights, groups, vectors[:, :m] / np.sqrt(values[:m]))
         below_all = parts if counted <= m else best_split(independent, counted)
         components = judge_components(drawing, independent, below_all, weights, d, level, count)
-    # A component that is neither counted nor placed within 60° may be any of the noise's directions.
-    angle_intervals = components.angles.interval.copy()
-    angle_intervals[(np.arange(m) >= counted) & (angle_intervals[:, 1] > ROUGH), 1] = np.pi / 2
 
     # No spike exceeds the sample's eigenvalue, and the tail has only the variance that the spikes leave.
     shares = values[:m] / (n - 1)
     sigma2 = holding(np.minimum(components.eigenvalues.value, shares), components.eigenvalues.interval)
     left = 0.0 if parts.is_noiseless else max(1 / (n - 1) - np.minimum(components.variances, shares).sum(), 0.0)
     tau2, dimension, df = _noise(drawing, parts, left * unit / (d - m), d, level, count)
+    # A component that is neither counted nor placed within 60° may be any of the noise's directions.
+    may_be_noise = (np.arange(m) >= counted) & (components.angles.interval[:, 1] > ROUGH)
+    components.angles.interval[may_be_noise, 1] = np.pi / 2
+    sigma2.interval[may_be_noise, 0] = np.minimum(sigma2.interval[may_be_noise, 0], left / (d - m))
     law = MultivariateT(float(f"{df:.3g}")) if np.isfinite(df) else Gaussian()
     model = SpikedModel(tuple((sigma2.value * unit / d).tolist()) or 0.0, 1.0, float(tau2.value), _tail(parts, d), law)
 
@@ -186,7 +187,7 @@ def fit(
         noise_reduction=estimators.noise_reduction(kept, 1 - kept.sum(), n - 1) * unit / (n - 1),
         cross_data_matrix=crossed,
         angles=components.angles.value,
-        angle_intervals=angle_intervals,
+        angle_intervals=components.angles.interval,
         subspace_angles=components.subspace_angles.value,
         subspace_angle_intervals=components.subspace_angles.interval,
         scores=vectors[:, :m] * np.sqrt(n - 1),

@@ -87,9 +87,10 @@ def judge_components(
     corrected = np.minimum.accumulate(variances * np.minimum(1, variances / resampled_values.mean(0)))
     gaussian = variances * (n - 1) / rng.chisquare(n - 1, (count, 1))  # Remark 1's law
     # White noise forces an angle on every data set. Uneven noise has a few large directions, which by luck may miss
-    # the component, so the least angle is the forced one times the noise's evenness.
+    # the component, so the least angle falls with the noise's evenness. The square is what calibration on real
+    # populations asks for, where a sample may be most of its population.
     forced = np.arcsin(np.sqrt(np.minimum(bootstrap.noise @ weights**2, 1)))
-    least, both = forced * parts.evenness(d), (resampled_products, products)
+    least, both = forced * parts.evenness(d) ** 2, (resampled_products, products)
     return Components(
         eigenvalues=holding(corrected, widest_interval([resampled_values, values, gaussian], level)),
         angles=_angles([np.diagonal(drawn, axis1=1, axis2=2) for drawn in both], least, level),

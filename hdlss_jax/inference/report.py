@@ -21,6 +21,7 @@ _CLOSE, ROUGH = np.radians([30, 60])
 _OUTLIER_SCALE = 3  # against the median; such a sample outweighs nine others
 _GAUSSIAN_DEGREES = 100  # a t law with more is not worth a mention
 _DISAGREEMENT = 0.1  # a gap between predicted and observed agreement that the splits' own error cannot explain
+_ONE_VARIABLE = 0.5  # a squared loading that outweighs all the others together
 _GROUPS_NAMED = 4
 _WIDTH = 100
 _MEANINGS = {
@@ -220,6 +221,11 @@ class Fit:
             j = int(self.sample_scales.argmax())
             notes[0] += f" Sample {self._sample_name(j)} is an outlier, with"
             notes[0] += f" {self.sample_scales[j]:.1f} times the usual spread."
+        if self.spikes and self.transformation.name == "none":
+            squares = self.projection.directions[0] ** 2
+            if squares.max() > _ONE_VARIABLE:
+                advice = "If the variables have different units, use the transform 'scale'."
+                notes.append(f"PC1 is mostly variable {squares.argmax() + 1} alone. {advice}")
         halves = f"the first components of two random halves agree at {self.observed_agreement:.2f} (1 is the same"
         halves += f" direction), and the model predicts {self.predicted_agreement:.2f}."
         excess = self.predicted_agreement - self.observed_agreement

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy import special
 
 from hdlss_jax._checks import InputError, choice
 
@@ -14,6 +15,8 @@ _PRIOR_COUNT = 2
 _INSPECTED = 20_000
 # On a curve, a variable differs from its neighbour by less than this share of what it does from a distant one.
 _CURVE_ROUGHNESS = 0.25
+# A noisy curve shows in its mean, whose ranks correlate this well with their neighbours' without being sorted.
+_CURVE_CORRELATION = 0.95
 # In raw measurements the top 2% of variables have this many times the upper quartile's level, and this many times the
 # spread of the lower half. Logged intensities and proportions of methylation fall short of the first ratio.
 _LEVEL_RATIO, _SPREAD_RATIO = 2.5, 3
@@ -26,8 +29,8 @@ _FLOORED_SHARE, _LEAST_FLOOR = 0.01, 5
 _DEPTH_SPREAD, _DEPTH_EXCESS = 0.1, 10
 # Standard deviations this many times apart mean other units: one variable then outweighs 900 others.
 _UNIT_RATIO = 30
-# A mean is away from the others' if it is this many standard errors from them.
-_STANDARD_ERRORS = 6
+# The risk of finding that a variable's mean is away from the others' when it is not.
+_MEAN_RISK = 1e-4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,6 +94,10 @@ def _refuse_cell(x: np.ndarray, is_bad: np.ndarray, remedy: str) -> None:
 
 def _is_curve(x: np.ndarray) -> bool:
     """Whether neighbouring variables move together, as in a spectrum. The larger variables count for more."""
+    ranks = x.mean(0).argsort().argsort()
+    is_sorted = abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _CURVE_CORRELATION
+    if not is_sorted and np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > _CURVE_CORRELATION:
+        return True
     deviations = x.std(0)
     standard = (x - x.mean(0)) / deviations
 
@@ -121,18 +128,18 @@ def _varies_in_depth(x: np.ndarray) -> bool:
 def _has_mixed_units(x: np.ndarray) -> bool:
     """Whether some variables are on a far larger scale than others.
 
-    A spike along an axis, as `hd.draw` makes it, is a large variable too. But it has the mean of the others, and the
-    variables come in order of size; variables in other units have other means, or come in no order.
+    A spike along an axis, as `hd.draw` makes it, is a large variable too. But it has the mean of the others, and comes
+    first; variables in other units have other means, or come in no order.
     """
     means, deviations = x.mean(0), x.std(0)
     if np.median(abs(np.diff(np.log(deviations)))) > np.log(_UNIT_RATIO) / 2:
         return True
     is_large = deviations > _UNIT_RATIO * np.quantile(deviations, 0.25)
     offsets = abs(means - np.median(means[~is_large]))
-    is_apart = offsets > np.maximum(
-        _STANDARD_ERRORS * deviations / len(x) ** 0.5, _UNIT_RATIO * np.quantile(offsets[~is_large], 0.75)
-    )
-    return bool(np.sum(deviations[is_large & is_apart] ** 2) > np.sum(deviations**2) / 2 and len(x) > 4)
+    by_chance = -special.stdtrit(len(x) - 1, _MEAN_RISK / 2) * deviations / (len(x) - 1) ** 0.5
+    is_apart = offsets > np.maximum(by_chance, _UNIT_RATIO * np.quantile(offsets[~is_large], 0.75))
+    is_late = np.arange(len(means)) >= 2 * is_large.sum()
+    return bool(np.sum(deviations[is_large & (is_apart | is_late)] ** 2) > np.sum(deviations**2) / 2)
 
 
 def _usual_transform(x: np.ndarray) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """The figure that goes with `hd.fit`."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,8 +14,10 @@ from hdlss_jax.plots.style import line_style, plain
 SIZE = (11, 3.8)
 
 
-def _bars(ax: Axes, x: Any, y: Any, intervals: np.ndarray, series: int, label: str, size: int = 5) -> None:
-    """Points with intervals, which need not hold them."""
+def _bars(
+    ax: Axes, x: np.ndarray, y: np.ndarray, intervals: np.ndarray, series: int, label: str, size: int = 5
+) -> None:
+    """Points with their intervals."""
     style = line_style(series, linestyle="none")
     ax.vlines(x, *intervals.T, color=style["color"], linewidth=1.2)
     ax.plot(x, y, label=label, markersize=size, **style)
@@ -54,7 +55,20 @@ def _scores(ax: Axes, fit: Fit) -> None:
 
 
 def fit_report(fit: Fit, figure: Figure | None = None) -> Figure:
-    """A fit's eigenvalues, angles and first scores, with their intervals, on a new figure or an empty one."""
+    """Draw a fit's eigenvalues, angles and first scores, with their intervals.
+
+    Args:
+        fit: the result of `hd.fit`.
+        figure: an empty figure to draw on; by default a new one.
+
+    Returns:
+        The figure. It has three panels, or only the first if there is no spike.
+
+    >>> import hdlss_jax as hd
+    >>> fit = hd.fit(hd.draw(hd.SpikedModel(sigma2=4), n=20, d=500, seed=0))
+    >>> len(fit_report(fit, Figure()).axes)
+    3
+    """
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be the result of hd.fit, not {brief(fit)}")
     if figure is None:
@@ -68,5 +82,6 @@ def fit_report(fit: Fit, figure: Figure | None = None) -> Figure:
         draw(figure.add_subplot(1, len(panels), place), fit)
     name = f"{plain(Path(fit.source.path).name)}: " if fit.source else ""
     ending = f"bars are {100 * fit.level:g}% intervals" if fit.spikes else "no spike"
-    figure.suptitle(f"{name}{fit.n:,} samples of {fit.d:,} variables; {ending}")
+    transform = f", after {fit.transformation.name}" * (fit.transformation.name != "none")
+    figure.suptitle(f"{name}{fit.n:,} samples of {fit.d:,} variables{transform}; {ending}")
     return figure
