@@ -15,7 +15,10 @@ from hdlss_jax.cli.output import print_json
 if TYPE_CHECKING:
     from hdlss_jax.engine.evaluation import Statistic
 
-_STATISTICS = ("pca", "noise-reduction", "cross-data-matrix", "remark-one")
+_STATISTICS = (
+    "pca", "noise-reduction", "cross-data-matrix", "remark-one", "plain-pca", "noise-reduced-pca", "cross-data-pca",
+    "adjusted-pca", "sparse-pca", "james-stein", "spike-counts",
+)  # fmt: skip
 _RANGE = "Repeat the flag, or give FIRST:LAST:COUNT, for a grid."
 Many = list[str] | None
 
@@ -82,7 +85,7 @@ def study(
     standard_error: Annotated[
         str | None, o.text("--standard-error", "Run until each mean angle is this precise.")
     ] = None,
-    statistics: Annotated[str | None, o.text("--statistics", f"Any of {','.join(_STATISTICS)}.", "LIST")] = None,
+    statistics: Annotated[str | None, o.text("--statistics", f"Any of {', '.join(_STATISTICS)}.", "LIST")] = None,
     seed: o.Seed = "0",
     method: o.Method = "auto",
     center: o.Center = False,

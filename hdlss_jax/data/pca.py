@@ -131,7 +131,7 @@ def _leading_eigenpairs(gram: np.ndarray, n: int, k: int) -> tuple[np.ndarray, n
     return values[kept], vectors[:, kept]
 
 
-def _signed(vectors: np.ndarray) -> np.ndarray:
+def with_largest_positive(vectors: np.ndarray) -> np.ndarray:
     """The columns with their largest entries positive. The first of those that tie decides."""
     largest = np.argmax(abs(vectors) >= (1 - _TIE) * abs(vectors).max(0), 0)
     return vectors * np.sign(vectors[largest, np.arange(len(largest))])
@@ -140,7 +140,7 @@ def _signed(vectors: np.ndarray) -> np.ndarray:
 def principal_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues of a Gram matrix that are not null, descending, and its signed eigenvectors in columns."""
     values, vectors = _leading_eigenpairs(gram, len(gram), len(gram))
-    return values, _signed(vectors)
+    return values, with_largest_positive(vectors)
 
 
 def _room_for_loadings(k: int, d: int) -> np.ndarray:
@@ -171,7 +171,7 @@ def dual_pca(X: ArrayLike, center: bool = True, *, components: int | None = None
     directions, dual = _room_for_loadings(k, x.shape[1]) if loadings else None, x.shape[1] >= len(x)
     gram = gram_matrix(x, center, dual=dual)
     values, vectors = _leading_eigenpairs(gram, len(x), k)
-    vectors = _signed(vectors if dual else next(_slabs(x, center))[1] @ (vectors / np.sqrt(values)))
+    vectors = with_largest_positive(vectors if dual else next(_slabs(x, center))[1] @ (vectors / np.sqrt(values)))
     if directions is not None:
         directions, weights = directions[: len(values)], (vectors / np.sqrt(values)).T
         weights -= center * weights.mean(1, keepdims=True)  # these then centre the data, with no second copy

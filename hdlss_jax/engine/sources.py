@@ -36,7 +36,7 @@ def small_source(population: Population, plan: Plan) -> SmallSource:
     eigenvalues = np.array([model.eigenvalues(d, q) if q else [] for model in models])
     levels = np.array([model.tail_factor * top for model in models]) if flat else None
     y, y_test = _labels(plan.layout)
-    return SmallSource(y, y_test, d, _means(population, d, q), eigenvalues, levels)
+    return SmallSource(y, y_test, d, models[0].m, _means(population, d, q), eigenvalues, levels)
 
 
 def _variances(drawer: Drawer, w: np.ndarray) -> np.ndarray:
@@ -69,5 +69,5 @@ class WholeSource(NamedTuple):
         for first in range(0, len(replicates), step):
             part = replicates[first : first + step]
             for replicate, x in zip(part, drawer.data(seed, np.array(part, np.uint64)), strict=True):
-                truth = directions.copy(), means.copy(), self.d, leading.copy()
+                truth = directions.copy(), means.copy(), self.d, models_of(self.population)[0].m, leading.copy()
                 yield DataSet(x[:n], x[n:], y.copy(), y_test.copy(), *truth, seed, replicate, variances)

@@ -1,6 +1,8 @@
 """Ready-made statistics for `simulate` and `study`. Each function gives a dictionary; join them with `|`.
 
-They estimate the first min(m, components) spikes, with the divisor n − 1 when the data are centred.
+`pca`, `noise_reduction`, `cross_data_matrix` and `remark_one` are compiled, and suit millions of replicates. They
+estimate the first min(m, components) spikes, with the divisor n − 1 when the run centres its data. The others run the
+functions of `hd.estimators` as procedures, and judge their scores too.
 
 >>> sorted(pca() | noise_reduction())
 ['nr_angles', 'nr_eigenvalues', 'pca_eigenvalues']
@@ -15,11 +17,24 @@ from jax import Array, lax
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, real
 from hdlss_jax.backend.arrays import safe_sqrt
+from hdlss_jax.engine.estimator_procedures import (
+    adjusted_pca,
+    cross_data_pca,
+    james_stein,
+    noise_reduced_pca,
+    plain_pca,
+    shrunk_pca,
+    sparse_pca,
+    spike_counts,
+)
 from hdlss_jax.engine.evaluation import Sample, Statistic
 from hdlss_jax.estimators.halves import halves
 from hdlss_jax.linalg.reflections import ROUNDING
 
-__all__ = ["cross_data_matrix", "noise_reduction", "pca", "remark_one"]
+__all__ = [
+    "adjusted_pca", "cross_data_matrix", "cross_data_pca", "james_stein", "noise_reduced_pca", "noise_reduction", "pca",
+    "plain_pca", "remark_one", "shrunk_pca", "sparse_pca", "spike_counts",
+]  # fmt: skip
 
 
 def _reported(s: Sample, values: Array) -> Array:
@@ -89,7 +104,8 @@ def _crossed(s: Sample) -> tuple[Array, Array, Array]:
     count, m = len(_spikes(s)), len(s.sigma2)
     if s.y.any():
         raise InputError(
-            "statistics: the cross data matrix needs the observations in random order, which classes are not"
+            "statistics: the cross data matrix needs the observations in random order, which classes are not; "
+            "use hd.statistics.cross_data_pca"
         )
     _rank(s, 2 * count + s.center, "the cross data matrix")
     roots = jnp.sqrt(s.population_eigenvalues[:m] / s.d)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Array = TypeVar("Array", np.ndarray, "jax.Array")
 
+RESOLUTION = 1e-13  # a float64 Gram matrix loses to rounding what is below this share of its entries
+
 
 def _check_rank(values: Array, rank: int) -> None:
     if len(values) >= rank:
@@ -91,6 +93,11 @@ def noise_reduction(values: Array, rest: Array | float, rank: int) -> Array:
     return values - below / (rank - np.arange(1, len(values) + 1))
 
 
+def score_inflation(values: np.ndarray, noise: float) -> np.ndarray:
+    """Jung's ρ = √(λ̂/(λ̂ − λ̃)): sample scores are too large by this factor, and predicted ones too small."""
+    return np.sqrt(values / np.maximum(values - noise, RESOLUTION * values))
+
+
 def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
     """Yata and Aoshima's estimates from two halves of the data, split after ⌈n/2⌉ observations.
 
@@ -100,6 +107,7 @@ def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
 
     Returns:
         The k estimated eigenvalues, and weights (n, k) such that X′·weights points along each estimated direction.
+        Both are NaN for an eigenvalue that rounding in `gram` hides: one below about 1e-13 of the first, in float64.
 
     >>> x = np.array([[2.0], [-2.0], [1.0], [-1.0]])
     >>> cross_data_matrix(x @ x.T)[0].round(9).tolist()
@@ -111,4 +119,8 @@ def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
         raise InputError(f"gram must be of at least {4 if center else 2} observations, not {n}")
     first, second = halves(n, center)
     left, values, right = xp.linalg.svd(first.T @ gram @ second, full_matrices=False)
-    return values[:k], (first @ left + second @ right.T)[:, :k]
+    precision = xp.finfo(values.dtype if gram.dtype.kind != "f" else gram.dtype).eps / np.finfo(float).eps
+    # The diagonal counts too, since a large mean leaves its rounding behind when it is subtracted.
+    hidden = values[:k] < RESOLUTION * float(precision) * xp.maximum(values[0], xp.trace(gram) / n)
+    weights = (first @ left + second @ right.T)[:, :k]
+    return xp.where(hidden, xp.nan, values[:k]), xp.where(hidden[None], xp.nan, weights)

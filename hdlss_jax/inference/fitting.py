@@ -7,10 +7,11 @@ from scipy import special
 from hdlss_jax import estimators
 from hdlss_jax._checks import InputError, integer, real
 from hdlss_jax.data.pca import gram_matrix, principal_axes
+from hdlss_jax.estimators.formulas import score_inflation
 from hdlss_jax.inference import halves
 from hdlss_jax.inference.counting import count_spikes
 from hdlss_jax.inference.intervals import Components, Estimate, holding, judge_components, widest_interval
-from hdlss_jax.inference.noise import ROUNDING, Split, best_split, scale_law
+from hdlss_jax.inference.noise import Split, best_split, scale_law
 from hdlss_jax.inference.replicates import find_replicates, group_means
 from hdlss_jax.inference.report import ROUGH, Fit, Projection, Remark1
 from hdlss_jax.inference.sizes import FEWEST_SAMPLES, check_data, check_draws, check_samples
@@ -72,7 +73,7 @@ def _projection(x: np.ndarray, values: np.ndarray, vectors: np.ndarray, noise: f
         columns = slice(start, start + width)
         mean[columns] = np.mean(x[:, columns], 0, float)
         directions[:, columns] = (vectors / np.sqrt(values)).T @ (x[:, columns] - mean[columns])
-    return Projection(mean, directions, np.sqrt(values / np.maximum(values - noise, ROUNDING * values)))
+    return Projection(mean, directions, score_inflation(values, noise))
 
 
 def _count(rng: np.random.Generator, gram: np.ndarray, d: int, given: int | None) -> int:

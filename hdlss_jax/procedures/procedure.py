@@ -22,7 +22,7 @@ class DataSet:
         y, y_test: their classes, from 0.
         U: (q, D) the population's directions u_1…u_q.
         means: (classes, D).
-        d: the true dimension.
+        d, spikes: the true dimension, and m, the model's number of spikes.
         population_eigenvalues: (q,) the variances along `U`; averaged over the training data if classes differ.
         seed, replicate: which data set this is.
 
@@ -39,6 +39,7 @@ class DataSet:
     U: np.ndarray
     means: np.ndarray
     d: int
+    spikes: int
     population_eigenvalues: np.ndarray
     seed: int
     replicate: int

@@ -40,6 +40,7 @@ class SmallSource(NamedTuple):
     y: np.ndarray
     y_test: np.ndarray
     d: int
+    spikes: int
     means: np.ndarray
     eigenvalues: np.ndarray
     levels: np.ndarray | None
@@ -57,7 +58,7 @@ class SmallSource(NamedTuple):
         for replicate, rows, gram in zip(replicates, held, grams, strict=True):
             x = np.hstack([rows, _square_root(gram)])
             means = np.hstack([self.means, np.zeros((classes, x.shape[1] - q))])
-            truth = np.eye(q, x.shape[1]), means, self.d, leading.copy()
+            truth = np.eye(q, x.shape[1]), means, self.d, self.spikes, leading.copy()
             yield DataSet(x[:n], x[n:], self.y.copy(), self.y_test.copy(), *truth, seed, replicate, self._variances)
 
 
