@@ -159,12 +159,12 @@ def test_the_counts_follow_their_formulas_where_the_answer_is_in_doubt():
     assert found == expected and np.ptp(found, 0).all()
 
 
-def test_the_counts_find_strong_spikes_and_the_test_keeps_its_level(capsys):
+def test_the_counts_find_strong_spikes_and_few_false_ones(capsys):
     for model, least in [(M(()), 0.8), (M((1, 0.5)), 0.95)]:
         result = simulate(model, S.spike_counts(), n=40, d=1e15, replicates=60)
         assert min(np.mean(counts == result.truth[name]) for name, counts in result.statistics.items()) > least
     null = np.random.default_rng(0).standard_normal((600, 20, 100))
-    assert 0.05 < np.mean([E.count_by_tracy_widom(x, 0.1) > 0 for x in null]) < 0.13
+    assert 0 < np.mean([E.count_by_tracy_widom(x) > 0 for x in null]) < 0.03
     command = "study --n 30 --d 1e9 --replicates 5 --statistics spike-counts,adjusted-pca --json"
     assert run(command.split()) == 0
     rows = {row["field"]: row["mean"] for row in json.loads(capsys.readouterr().out)["summary"]}

@@ -70,7 +70,7 @@ def count_by_tracy_widom(
 
     Args:
         X: (n, d), observations in rows.
-        risk: of a false spike in each test, up to 0.1.
+        risk: the nominal level of each test, up to 0.1. At a small n false spikes are two or three times as common.
         most: the most spikes to look for. By default it is 20 or half the rank, and reaching it is an `InputError`.
         center: whether to subtract the mean.
         d: the true dimension, if X is the small data set of an invariant procedure.
