@@ -1,4 +1,4 @@
-"""Compile the fused kernel for an A100 and an H100 with no GPU, and read its machine code.
+"""Compile the fused kernels for an A100 and an H100 with no GPU, and read their machine code.
 
 Run: python benchmarks/gpu_compile.py. It needs jax[cuda13] and nvidia-cuda-nvdisasm, and fails if
 a kernel spills or passes its target.
@@ -13,7 +13,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,16 @@ import numpy as np
 import nvidia
 from jax.experimental import topologies
 
+from hdlss_jax.backend.cards import Card
 from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.engine.card_steps import card_constants
+from hdlss_jax.engine.fused_exact import FusedExact
+from hdlss_jax.engine.pipeline import parameters
+from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.gram.gpu.mosaic import tile_sums
 from hdlss_jax.gram.gpu.packing import GROUP, Blocking, Packing
 from hdlss_jax.model import scores
+from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.random.bits import SEGMENT, STEPS
 
 TARGET = 25  # instructions a Gaussian entry
@@ -35,6 +41,7 @@ SIZES = (8, 16, 32, 64, 128)
 CARDS = {"sm_80": (8, "NVIDIA A100", 108, 163), "sm_90a": (9, "NVIDIA H100", 132, 227)}  # with SMs and KiB shared
 TOOLS = Path(next(iter(nvidia.__path__)), "cu13", "bin")
 THREADS = 128
+EXACT_SHAPES = [(m, n, k) for m in (1, 2, 3) for n, k in ((20, m), (20, 20), (64, 64))] + [(3, 100, 100)]
 
 
 def description(arch: str) -> str:
@@ -86,32 +93,43 @@ def tool(name: str, *arguments: Any) -> str:
     return done.stdout + done.stderr
 
 
-@functools.cache
-def machine_code(arch: str, law: Any, strips: int) -> tuple[str, str]:
-    """The assembler's report, and the disassembly."""
-    kernel = functools.partial(tile_sums, law, groups=Blocking().groups, interpret=False)
-    shapes = [((256, strips, 3, 64), "u4"), ((256,), "i4"), ((4,), "u4"), ((4,), "i4"), ((4, SEGMENT), "f4")]
+def abstract(arguments: Any, sharding: Any) -> Any:
+    """The shapes of some arguments, on the absent card."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), np.result_type(x), sharding=sharding), arguments)
+
+
+def machine_code(arch: str, kernel: Callable[..., Any], *arguments: Any) -> tuple[dict[str, int], str]:
+    """The assembler's counts of registers and spills, and the disassembly."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1"),
         absent_card(arch) as sharding,
     ):
-        jax.jit(kernel).lower(*(jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes)).compile()
+        jax.jit(kernel).lower(*abstract(arguments, sharding)).compile()
         (ptx,) = Path(folder).glob("*.ptx")
         if f".target {arch}" not in ptx.read_text():
             raise SystemExit(f"the kernel was not compiled for {arch}")
         cubin = ptx.with_suffix(".cubin")
-        return tool("ptxas", "-v", f"-arch={arch}", ptx, "-o", cubin), tool("nvdisasm", "-c", cubin)
+        report, code = tool("ptxas", "-v", f"-arch={arch}", ptx, "-o", cubin), tool("nvdisasm", "-c", cubin)
+    spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
+    return {"registers": int(re.findall(r"Used (\d+) registers", report)[0]), "spilled bytes": spilled}, code
+
+
+@functools.cache
+def stream_code(arch: str, law: Any, strips: int, polynomials: bool) -> tuple[dict[str, int], str]:
+    shapes = [((256, strips, 3, 64), "u4"), ((256,), "i4"), ((4,), "u4"), ((4,), "i4"), ((4, SEGMENT), "f4")]
+    kernel = functools.partial(tile_sums, law, Blocking(polynomials=polynomials))
+    return machine_code(arch, kernel, *(np.zeros(*shape) for shape in shapes))
 
 
 def opcodes(code: str) -> list[str]:
     return re.findall(r"^\s*/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?(\w+)", code, re.MULTILINE)
 
 
-def measure(arch: str, law: Any, n: int) -> dict[str, Any]:
+def measure_stream(arch: str, law: Any, n: int, polynomials: bool = False) -> dict[str, Any]:
     """Every instruction of a block counts: the steps, the seeding of the lanes, and the writing of the results."""
     packing, groups = Packing.tightest(n), Blocking().groups
-    report, code = machine_code(arch, law, len(packing.tiles[0]))
+    counts, code = stream_code(arch, law, len(packing.tiles[0]), polynomials)
     jumps = re.finditer(r"BRA.*`\((\.L_x_\d+)\)", code)
     loops = (opcodes(code[code.index(f"{jump[1]}:") : jump.end()]) for jump in jumps)
     step, group = sorted((loop for loop in loops if "HMMA" in loop), key=len)  # fails if either was unrolled
@@ -121,11 +139,21 @@ def measure(arch: str, law: Any, n: int) -> dict[str, Any]:
         "arch": arch,
         "law": repr(law),
         "n": n,
-        "registers": int(re.findall(r"Used (\d+) registers", report)[0]),
-        "spilled bytes": sum(map(int, re.findall(r"(\d+) bytes spill stores", report))),
+        "polynomials": polynomials,
+        **counts,
         "instructions an entry": round(executed * THREADS / entries, 1),
         "one step": dict(collections.Counter(step).most_common()),
     }
+
+
+def measure_exact(arch: str, m: int, n: int, k: int, law: Any = None) -> dict[str, Any]:
+    """The exact kernel for m spikes and k components."""
+    model, (_, _, cores, shared) = SpikedModel(tuple(range(m, 0, -1)), spike_scores=law), CARDS[arch]
+    plan = make_plan(model, n=n, d=10**6, components=k, center=k < n)
+    kernel = functools.partial(FusedExact(Card(cores, shared * 1024)), plan.layout, 2**16)
+    counts, code = machine_code(arch, kernel, card_constants(plan), parameters(model), np.zeros(3, np.uint64), None)
+    row = {"arch": arch, "law": repr(model.spike_law), "n": n, "spikes": m, "components": k}
+    return row | counts | {"instructions": len(opcodes(code))}
 
 
 def measure_card(arch: str, all_laws: bool) -> list[dict[str, Any]]:
@@ -134,7 +162,9 @@ def measure_card(arch: str, all_laws: bool) -> list[dict[str, Any]]:
     cases = [(scores.Gaussian(), n) for n in (*SIZES, 20, 100, 256)]
     others = scores.Rademacher(), scores.Uniform(), scores.Laplace(), scores.StudentT(6), scores.ChiSquare(3)
     cases += [(law, n) for law in others for n in (64, 128) if all_laws]
-    return [measure(arch, *case) for case in cases]
+    cases += [(scores.Gaussian(), n, True) for n in (64, 128)] + [(law, 64, True) for law in others if all_laws]
+    exact = EXACT_SHAPES + [(3, 20, 20, law) for law in others[1:4] if all_laws]
+    return [measure_stream(arch, *case) for case in cases] + [measure_exact(arch, *case) for case in exact]
 
 
 def main() -> None:
@@ -151,8 +181,9 @@ def main() -> None:
     options.out.parent.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, rows))
     options.out.write_text(f'{{"versions": {json.dumps(versions)},\n"rows": [\n{lines}\n]}}\n', encoding="utf-8")
-    held = [row for row in rows if row["law"] == "Gaussian()" and row["n"] in SIZES]
-    if any(row["spilled bytes"] or row["instructions an entry"] > TARGET for row in held):
+    held = [row for row in rows if row["law"] == "Gaussian()" and row["n"] in SIZES and row.get("polynomials") is False]
+    spills = any(row["spilled bytes"] for row in held + [row for row in rows if "spikes" in row])
+    if spills or any(row["instructions an entry"] > TARGET for row in held):
         raise SystemExit(f"a kernel spills, or takes more than {TARGET} instructions an entry")
 
 

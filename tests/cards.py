@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hdlss_jax.engine.selection import OLDEST_JAX
+from hdlss_jax.backend import cards
+from hdlss_jax.engine import selection
 
-needs_mosaic = pytest.mark.skipif(jax.__version_info__ < OLDEST_JAX, reason="Mosaic GPU needs a newer JAX")
+needs_mosaic = pytest.mark.skipif(jax.__version_info__ < selection.OLDEST_JAX, reason="Mosaic GPU needs a newer JAX")
 
 
 def card(capability="9.0", gibibytes=60):
@@ -57,3 +58,12 @@ def interpret_quickly(monkeypatch):
     monkeypatch.setattr(plgpu, "load", lambda ref, **_: ref[...])
     monkeypatch.setattr(plgpu, "layout_cast", lambda x, layout: x)
     monkeypatch.setattr(plgpu, "broadcasted_iota", lambda *args, layout: lax.broadcasted_iota(*args))
+
+
+def pose_as_a_card(monkeypatch, exact_kernel=False):
+    """From here on, the driver treats the CPU as a card. The exact kernel, if it is wanted, is interpreted."""
+    monkeypatch.setattr(cards, "is_card", lambda device: True)
+    if exact_kernel:
+        interpret_quickly(monkeypatch)
+        monkeypatch.setattr(selection, "device_obstacle", lambda device: None)
+        monkeypatch.setattr(selection, "describe_card", lambda device: cards.Card(1, 2**16, interpret=True))

@@ -90,10 +90,10 @@ def test_a_failed_gpu_falls_back_nothing_global_changes_and_ctrl_c_stops_one_hug
         import hdlss_jax as hd
         from hdlss_jax.engine import driver
         run = driver.Driver.run
-        def telling(self, replicates, advance):
+        def telling(self, replicates, advance, into):
             assert before == (dict(jax.config.values), dict(os.environ))
             assert not {"pandas", "scipy.stats", "xarray", "matplotlib", "rich", "typer"} & set(sys.modules)
-            return run(self, replicates, lambda done: print(done, flush=True))
+            return run(self, replicates, lambda done: print(done, flush=True), into)
         driver.Driver.run = telling
         hd.simulate(hd.SpikedModel(), n=6, d=1e13, replicates=1, seed=0, method="stream")
     """)

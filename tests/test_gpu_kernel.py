@@ -1,20 +1,16 @@
 """The fused kernel's values, without a GPU."""
 
-import importlib
-from unittest import mock
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
+from cards import interpret_quickly, needs_mosaic
 
 import hdlss_jax as hd
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.engine.selection import OLDEST_JAX
 from hdlss_jax.engine.trial import MAX_BIAS
-from hdlss_jax.gram.gpu.fused import Blocking, fused_gram
-from hdlss_jax.gram.gpu.packing import SIZES, STRIP, Packing, lower_pairs
+from hdlss_jax.gram.gpu.fused import fused_gram
+from hdlss_jax.gram.gpu.packing import SIZES, STRIP, Blocking, Packing, lower_pairs
 from hdlss_jax.gram.stream import Tiling
 from hdlss_jax.model.shapes import Power
 from hdlss_jax.random import bits, variates
@@ -22,41 +18,11 @@ from hdlss_jax.random.bits import SEGMENT
 from hdlss_jax.random.rows import pick_rows
 
 S = hd.scores
-needs_mosaic = pytest.mark.skipif(jax.__version_info__ < OLDEST_JAX, reason="Mosaic GPU needs a newer JAX")
-
-
-class SharedMemory:
-    """Written whole and read transposed, which JAX's own references cannot be."""
-
-    def __setitem__(self, _, value):
-        self.T = value.T
-
-
-def compiled_interpreter(body, *, out_type, scratch_types, grid, grid_names, **_):
-    """Stands in for `plgpu.kernel`. Pallas's interpreter calls Python at each load, too slowly for a long sum."""
-
-    def run(*inputs):
-        refs = [jax.new_ref(x) for x in (*inputs, *(jnp.full(out.shape, np.nan, out.dtype) for out in out_type))]
-        shared = [SharedMemory() for _ in scratch_types[0]]
-
-        def block(index, _):
-            position = dict(zip(grid_names, jnp.unravel_index(index, grid), strict=True))
-            with mock.patch.object(lax, "axis_index", lambda name: position[name].astype(np.int32)):
-                body(*refs, shared)
-
-        lax.fori_loop(0, int(np.prod(grid)), block, None)
-        return [ref[...] for ref in refs[len(inputs) :]]
-
-    return run
 
 
 @pytest.fixture
 def quickly(monkeypatch):
-    plgpu = importlib.import_module("jax.experimental.pallas.mosaic_gpu")
-    monkeypatch.setattr(plgpu, "kernel", compiled_interpreter)
-    monkeypatch.setattr(plgpu, "load", lambda ref, **_: ref[...])
-    monkeypatch.setattr(plgpu, "layout_cast", lambda x, layout: x)
-    monkeypatch.setattr(plgpu, "broadcasted_iota", lambda *args, layout: lax.broadcasted_iota(*args))
+    interpret_quickly(monkeypatch)
 
 
 def fused(law, n, shape, count, start, stop, tiling, size=None, **blocking):
@@ -114,6 +80,15 @@ def test_many_launches_with_ragged_ends(quickly, law):
     grams = fused(law, 50, shape, 3, start, stop, Tiling(2, 2, SEGMENT), size=6)
     assert_matches(grams[:3], law, shape, start, stop)
     assert not grams[4:].any()  # the last launch is skipped
+
+
+@needs_mosaic
+def test_polynomials_in_place_of_the_cards_functions(quickly):
+    law, shape = S.StudentT(5), Power(0.5)
+    assert_matches(fused(law, 4, shape, 1, 3, 2000, Tiling(1, 1, SEGMENT), polynomials=True), law, shape, 3, 2000)
+    with variates.hardware_functions(polynomials=True):
+        steps = str(jax.make_jaxpr(law.transform)(*np.ones(4, bits.U32)))
+    assert not {"log2", "sin", "cos", "floor"} & set(steps.split())
 
 
 @needs_mosaic

@@ -6,13 +6,15 @@ import re
 import jax
 import numpy as np
 import pytest
-from test_gpu_kernel import needs_mosaic
-from test_gpu_selection import card
+from cards import card, needs_mosaic
 
 import hdlss_jax as hd
+from hdlss_jax.backend.cards import describe_card
 from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine import selection, steps
-from hdlss_jax.engine.batches import compiled_solver
+from hdlss_jax.engine.batches import card_solver
+from hdlss_jax.engine.card_steps import card_constants, solve_packed
+from hdlss_jax.engine.fused_exact import FusedExact
 from hdlss_jax.engine.pipeline import parameters
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.streams import stream_for, sum_rows
@@ -32,7 +34,7 @@ def library_calls(function, *arguments):
 
 def stream_calls(function, model, n, d):
     plan = make_plan(model, n=n, d=d, method="stream")
-    batch = compiled_solver(plan, card(), 1).batch
+    batch = card_solver(plan, card(), 10**6).batch
     with in_jax():
         stream = functools.partial(steps.stream_step, (function, stream_for(plan, batch, "gpu"), batch))
         return library_calls(stream, plan.shape, NUMBERING, 1, d, False)
@@ -66,32 +68,39 @@ def test_xla_stream(law, n, d):
     assert not stream_calls(sum_rows, hd.SpikedModel(scores=law), n, d)
 
 
+def solving(solve, model, limit=False, **options):
+    """A full batch's function, and its arguments."""
+    plan = make_plan(model, **{"n": 20, "d": 10**6} | options)
+    plan = plan.limit if limit else plan
+    size, n = card_solver(plan, card(), 10**6).batch, plan.layout.n
+    streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if plan.streamed else None
+    return functools.partial(solve, plan.layout, size), card_constants(plan), parameters(model), NUMBERING, streamed
+
+
+@needs_mosaic
+def test_the_exact_kernel():
+    with in_jax():
+        (call,) = library_calls(*solving(FusedExact(describe_card(card("8.0"))), hd.SpikedModel(), n=64))
+    assert call.startswith("mosaic_gpu")
+
+
 @pytest.mark.parametrize(
-    ("model", "options", "route"),
+    ("model", "options"),
     [
-        pytest.param(hd.SpikedModel(), {"components": 1}, "banded", id="bisection"),
-        pytest.param(hd.SpikedModel(), {"n": 33}, "banded", id="lockstep QR"),
-        pytest.param(hd.SpikedModel((3, 2, 1)), {"center": True}, "banded", id="band to tridiagonal"),
-        pytest.param(hd.SpikedModel((2, 1), tail=STEPS), {"n": 32, "keep": "scores"}, "wishart", id="vectors"),
-        pytest.param(hd.SpikedModel((2, 1), tail=STEPS), {"n": 2048, "components": 2}, "wishart", id="small batch"),
-        pytest.param(hd.SpikedModel((2, 1)), {"n": 2, "method": "stream"}, "stream", id="SVD alone"),
-        pytest.param(hd.SpikedModel((2, 1)), {}, "limit", id="spherical limit"),
-        pytest.param(hd.SpikedModel(scores=S.MultivariateT(6)), {"components": 1}, "limit", id="random limit"),
+        pytest.param(hd.SpikedModel((3, 2, 1), spike_scores=S.Rademacher()), {"directions": 8}, id="wide band"),
+        pytest.param(hd.SpikedModel((2, 1), tail=STEPS), {"n": 2048, "components": 2}, id="Wishart terms"),
+        pytest.param(hd.SpikedModel((2, 1), tail=T.PowerLaw(2, False)), {"keep": "scores"}, id="steep stream"),
+        pytest.param(hd.SpikedModel((3, 2, 1), scores=S.Rademacher()), {"limit": True}, id="limit"),
     ],
 )
-def test_samplers_and_solvers(model, options, route):
-    plan = make_plan(model, **{"n": 20, "d": 10**6} | options)
-    plan = plan.limit if route == "limit" else plan
-    assert plan.layout.route == route
-    solver, n = compiled_solver(plan, card(), 1), plan.layout.n
-    size = solver.batch
-    streamed = jax.ShapeDtypeStruct((size, n, n), np.float64) if plan.streamed else None
+def test_other_solves_call_no_library_and_seldom_wait(model, options):
     with in_jax():
-        finish = functools.partial(steps.solve_step, (plan.layout, solver, size))
-        calls = library_calls(finish, plan.constants, parameters(model), NUMBERING, streamed, 1.0)
-    # Only the closed form for two spikes needs no library. Every other solver has the SVD behind it.
-    assert all(name.startswith("cu") for name in calls)
-    assert any("gesvd" in name for name in calls) == (solver.name != "closed form")
+        function, *arguments = solving(solve_packed, model, **options)
+        function = jax.jit(function)
+        steps = str(function.trace(*arguments).jaxpr)
+        assert not library_calls(function, *arguments)
+    assert "while[" not in steps
+    assert steps.count(" cond[") - steps.count("branches_platforms") <= 4
 
 
 def test_replicate_under_vmap_and_grad():

@@ -1,4 +1,4 @@
-"""The choice of kernel, with the CPU posing as a GPU; and the sizes for a GPU."""
+"""The choice of kernel, with the CPU posing as a GPU."""
 
 import dataclasses
 import types
@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_gpu_kernel import needs_mosaic
+from cards import card, needs_mosaic
 
 import hdlss_jax as hd
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.engine import batches, selection, trial
+from hdlss_jax.engine import selection, trial
 from hdlss_jax.engine.plan import make_plan
-from hdlss_jax.engine.streams import Stream, stream_for, sum_rows
+from hdlss_jax.engine.streams import Stream, sum_rows
 from hdlss_jax.gram.gpu.packing import Blocking
 from hdlss_jax.gram.stream import Tiling, stream_gram
 from hdlss_jax.model.shapes import Power
@@ -25,21 +25,17 @@ PLAN = make_plan(MODEL, n=3, d=10**5)
 KERNEL = Stream(S.Uniform(), 3, Tiling(2, 1, SEGMENT), True)
 
 
-def card(capability="9.0", gibibytes=60):
-    stats = {"bytes_limit": int(gibibytes * 2**30)}
-    return types.SimpleNamespace(platform="gpu", compute_capability=capability, memory_stats=lambda: stats)
-
-
 @pytest.fixture
 def choose(monkeypatch):
     """choose_kernel on the CPU, with a given fused kernel and a clock that gives it a given speed."""
     monkeypatch.setattr(selection, "device_obstacle", lambda device: None)
     selection._first_use.cache_clear()
 
-    def run(function, request="auto", speedup=3.0, plan=PLAN, kernel=KERNEL):
-        clock = iter([speedup, 1.0] * 3)
+    def run(function, request="auto", speedup=3.0, plan=PLAN, kernel=KERNEL, second=crashes):
+        clock = iter([speedup, 1.0] * 6)
         monkeypatch.setattr(trial, "_seconds", lambda run: next(clock))
         monkeypatch.setattr(selection, "FUSED", function)
+        monkeypatch.setattr(selection, "POLYNOMIAL", second)
         return selection.choose_kernel(request, plan, kernel, jax.devices("cpu")[0])
 
     yield run
@@ -69,7 +65,7 @@ def crashes(*arguments):
 
 def test_a_right_and_faster_kernel_is_used_and_tried_once(choose):
     choice = choose(sum_rows)
-    assert (choice.name, choice.reason) == ("fused", "it agrees with XLA and is 3.0 times as fast")
+    assert (choice.name, choice.reason) == ("fused", "it agrees with XLA and is 3.0 times as fast as XLA")
     assert choose(sum_rows, speedup=0.1) == choice
 
 
@@ -95,6 +91,12 @@ def test_a_wrong_kernel_is_never_used(choose, function, reason):
         choose(function, "fused")
 
 
+def test_a_biased_kernel_gives_way_to_the_polynomials(choose):
+    choice = choose(truncates, second=sum_rows)
+    assert choice.name == "fused"
+    assert choice.reason.startswith("with polynomials, it agrees with XLA") and "relative bias of -" in choice.reason
+
+
 @needs_mosaic
 def test_the_interpreted_kernel_passes_and_keeps_float64_rows(choose, monkeypatch):
     monkeypatch.setattr(trial, "_windows", lambda kernel: ((3, 300), (1, 512)))
@@ -115,7 +117,7 @@ def test_simulate_runs_the_chosen_kernel_and_says_so(choose, monkeypatch):
     monkeypatch.setattr(selection, "FUSED", doubles)
     monkeypatch.setattr(selection, "run_trial", lambda *_: trial.Trial(0.0, 0.0, 2.0))
     result = hd.simulate(MODEL, n=3, d=10**5, replicates=1, seed=0, compile=True)
-    assert (result.kernel, result.kernel_reason) == ("fused", "it agrees with XLA and is 2.0 times as fast")
+    assert (result.kernel, result.kernel_reason) == ("fused", "it agrees with XLA and is 2.0 times as fast as XLA")
     assert result.eigenvalues[0, -1] == pytest.approx(2 * 10**5 / 3, rel=0.02)
 
 
@@ -126,7 +128,6 @@ class Shifted(S.Gaussian):
 @pytest.mark.parametrize(
     ("model", "options", "reason"),
     [
-        (hd.SpikedModel(), {}, "no rows are streamed"),
         (MODEL, {"d": 1000}, "float64"),
         (dataclasses.replace(MODEL, alpha=3), {}, "float64"),
         (MODEL, {"n": 1}, "n from 2 to 256, not 1"),
@@ -164,23 +165,3 @@ def test_devices_that_may_fuse(monkeypatch, capability):
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
     assert selection.device_obstacle(card(capability)) is None
     assert selection.choose_kernel("xla", PLAN, KERNEL, card(capability))[:2] == ("xla", "asked for")
-
-
-@pytest.mark.parametrize("n", [3, 20, 256, 2048])
-@pytest.mark.parametrize(("method", "d"), [("exact", 10**6), ("stream", 5000), ("stream", 10**9)])
-def test_batches_shrink_to_fit_the_card(n, method, d):
-    plan = make_plan(hd.SpikedModel((2, 1)), n=n, d=d, method=method)
-    memories = (140, 6, 3, 0.02)
-    sizes = [batches.compiled_solver(plan, card(gibibytes=size), 1).batch for size in memories]
-    assert sizes == sorted(sizes, reverse=True)
-    assert sizes[0] > sizes[-1] >= 1
-    for batch, size in zip(sizes, memories, strict=True):
-        assert batch == 1 or 16 * 8 * n * n * batch <= size * 2**30
-        if plan.streamed:
-            assert batch % stream_for(plan, batch, "gpu").tiling.replicates == 0
-
-
-@pytest.mark.parametrize(("spikes", "n", "d"), [(1, 1, 10**6), (7, 20, 10**6), (1, 10, 5)])
-def test_batches_that_are_solved_one_by_one_are_small(spikes, n, d):
-    plan = make_plan(hd.SpikedModel((1,) * spikes), n=n, d=d)
-    assert batches.compiled_solver(plan, card(), 1).batch <= 256 < batches.largest_batch(plan, card())

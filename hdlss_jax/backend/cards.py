@@ -46,5 +46,5 @@ def to_host(array: Array) -> np.ndarray:
     """An array from a card, by one copy into pinned memory. A plain `np.asarray` stages it, at a tenth of the speed."""
     (device,) = array.devices()
     if any(memory.kind == "pinned_host" for memory in device.addressable_memories()):
-        array = jax.device_put(array, jax.sharding.SingleDeviceSharding(device, memory_kind="pinned_host"))
+        array = jax.device_put(array, array.sharding.with_memory_kind("pinned_host"))
     return np.asarray(array)

@@ -60,9 +60,9 @@ def find_devices(device: jax.Device | str | None) -> tuple[jax.Device, ...]:
 
 
 def default_threads(devices: tuple[jax.Device, ...]) -> int:
-    """One thread for each core; or two for each GPU, so that copies overlap with work."""
+    """One thread for each core; or four for each GPU, of which two feed it while two write its results out."""
     if devices[0].platform != "cpu":
-        return 2 * len(devices)
+        return 4 * len(devices)
     return cores()
 
 

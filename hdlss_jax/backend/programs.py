@@ -131,6 +131,7 @@ class Program:
             self._steps = traced.jaxpr.jaxpr
             self._constants = [x if isinstance(x, jax.Array) else np.array(x) for x in traced.jaxpr.consts]
         self.shapes = traced.out_info
+        self.calls_lapack = "lapack_" in text
         self.calls_python = "python_cpu_callback" in text  # what that does cannot be seen, so it matches nothing
         seen = secrets.token_bytes(8) if self.calls_python else b"".join([text.encode(), *constants])
         self.digest = hashlib.sha256(seen).hexdigest()[:16]

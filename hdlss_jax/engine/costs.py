@@ -15,6 +15,9 @@ from hdlss_jax.model.shapes import Constant
 from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT
 
 STREAM_COMPILE_SECONDS, DRAW_COMPILE_SECONDS = 0.4, 0.25
+# A card's figures are estimates. Its kernels compile more slowly, and its trials compile some more.
+CARD_STREAM_COMPILE_SECONDS, _CARD_COMPILE_FACTOR = 4.0, 2.5
+SLOWEST_CARD, USUAL_CARD = 12, 100  # speeds, in cores. The first is about 1e10 streamed entries a second.
 NUMPY_SLOWDOWN = 10  # how many times as long NumPy takes to stream
 _NUMPY_SCORE, _NUMPY_SEED, _NUMPY_CHI_SQUARE = 1e-8, 2.5e-8, 8e-8  # seconds for one; a seed serves a whole lane
 _NUMPY_STEP = 1.5e-4  # the calls that make one chunk, however small
@@ -38,9 +41,9 @@ def replicate_seconds(plan: Plan) -> float:
 def task_seconds(on_gpu: bool) -> float:
     """The size of a task, in seconds of a core: short enough for progress and Ctrl-C to be prompt.
 
-    A GPU's task is about 1e11 entries, so that the copy of its sums to the host is a small part of it.
+    A card's takes half a second on the slowest. A faster one is given more replicates, once its pace is known.
     """
-    return 200.0 if on_gpu else 0.05
+    return 0.5 * SLOWEST_CARD if on_gpu else 0.05
 
 
 def numpy_draw_seconds(law: ScoreLaw, n: int, start: int, stop: int, replicates: int, counted: bool = False) -> float:
@@ -72,11 +75,12 @@ def numpy_solve_seconds(plan: Plan, solver: policy.Solver, replicates: int) -> f
     return calls + replicates * drawing + policy.numpy_seconds(layout.problem, solver, replicates)
 
 
-def solver_compile_seconds(layout: Layout) -> float:
+def solver_compile_seconds(layout: Layout, processor: policy.Processor) -> float:
     """The time to trace and compile a layout's draws and solver."""
+    factor = _CARD_COMPILE_FACTOR if processor == "gpu" else 1
     if layout.problem.form == "spherical":
-        return 0.5 if layout.m == 1 else 1.0
-    return 2.0 if layout.q == 1 else 3.0
+        return factor * (0.5 if layout.m == 1 else 1.0)
+    return factor * (2.0 if layout.q == 1 else 3.0)
 
 
 def repays_compiling(kernel: Hashable, saved: float, compile_seconds: float, remember: bool) -> bool:

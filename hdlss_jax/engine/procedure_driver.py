@@ -15,6 +15,7 @@ from hdlss_jax.backend.threads import cores
 from hdlss_jax.engine.driver import Batch, Cell, CellFields, Driver
 from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH
 from hdlss_jax.engine.fields import GEOMETRY_AXES
+from hdlss_jax.engine.on_card import write
 from hdlss_jax.engine.rehearsal import Rehearsal
 from hdlss_jax.procedures.running import Outcome, Part, can_be_sent, runner
 
@@ -100,7 +101,12 @@ class ProcedureDriver(Driver):
                     stacklevel=2,
                 )
 
-    def run(self, replicates: range, advance: Callable[[float], None] = lambda _: None) -> Generator[Batch, None, None]:
+    def run(
+        self,
+        replicates: range,
+        advance: Callable[[float], None] = lambda _: None,
+        into: Sequence[CellFields] | None = None,
+    ) -> Generator[Batch, None, None]:
         # Rounds are shorter than the engine's blocks. A resumed run redoes its block, and so gets the same bits.
         blocks = super().run(range(replicates.start - replicates.start % self.block, replicates.stop))
         with contextlib.ExitStack() as stack:
@@ -120,6 +126,9 @@ class ProcedureDriver(Driver):
                     batch = self._with_outcomes(batch, zip(parts, run_parts([part for _, part in parts]), strict=True))
                     self._seconds = (time.perf_counter() - start) * processes / len(batch.replicates)
                     at, rounds = rows.stop, rounds + 1
+                    first = batch.replicates.start - replicates.start
+                    for out, fields in zip(into or (), batch.fields, strict=False):
+                        write(out, slice(first, first + len(batch.replicates)), fields)
                     advance(len(batch.replicates))
                     yield batch
         self._warn_of_failures(replicates)

@@ -66,14 +66,12 @@ def _collect(job: Job, replicates: int, progress: bool | None) -> tuple[CellFiel
     driver = job.driver(replicates, remember=True)
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
-    arrays = jax.tree.leaves(fields)
     with (
         show_progress(replicates, "Simulating", progress, binning_advice(model, plan)) as advance,
-        contextlib.closing(driver.run(range(replicates), advance)) as batches,
+        contextlib.closing(driver.run(range(replicates), advance, into=[fields])) as batches,
     ):
-        for done, (values,) in batches:
-            for array, value in zip(arrays, jax.tree.leaves(values), strict=True):
-                array[done.start : done.stop] = value
+        for _ in batches:  # each has been written into the fields
+            pass
     return fields, driver
 
 

@@ -1,6 +1,6 @@
 """The two steps that the driver runs on a batch, each in NumPy or as a compiled kernel: stream rows, then solve."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -68,6 +68,23 @@ class Solved(NamedTuple):
     fallbacks: Array
 
 
+def solve_keys(
+    layout: Layout,
+    solver: Solver,
+    constants: Constants,
+    numbers: Parameters,
+    keys: Array,
+    streamed: Array | None,
+    is_padding: Array | None,
+) -> Solved:
+    """All but the streaming, for the replicates with the given keys, whose streamed rows sum to `streamed`."""
+    draws = draw_batch(layout, constants, keys, streamed)
+    fields, fell_back = compute_fields(layout, solver, constants, draws, numbers, is_padding)
+    checksum = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
+    finite = xp.isfinite(checksum)
+    return Solved(fields, finite if is_padding is None else is_padding | finite, fell_back.sum())
+
+
 def solve_step(
     static: tuple[Layout, Solver, int],
     constants: Constants,
@@ -76,10 +93,15 @@ def solve_step(
     streamed: Array | None,
     scale: Array,
 ) -> Solved:
-    """All the rest, for a batch of the given size whose streamed rows sum to scale·streamed."""
+    """`solve_keys` for a batch of the given size, whose streamed rows sum to scale·streamed."""
     layout, solver, size = static
-    draws = draw_batch(layout, constants, batch_keys(replicates, size), None if streamed is None else scale * streamed)
-    is_padding = xp.arange(size, dtype=np.uint64) >= replicates[2]
-    fields, fell_back = compute_fields(layout, solver, constants, draws, numbers, is_padding)
-    checksum = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
-    return Solved(fields, is_padding | xp.isfinite(checksum), fell_back.sum())
+    keys, is_padding = batch_keys(replicates, size), xp.arange(size, dtype=np.uint64) >= replicates[2]
+    streamed = None if streamed is None else scale * streamed
+    return solve_keys(layout, solver, constants, numbers, keys, streamed, is_padding)
+
+
+def require_finite(solved: Solved, seed: int, replicates: Sequence[int]) -> None:
+    """Raise an error that names the first of the replicates which is not finite, if there is one."""
+    if not (finite := np.asarray(solved.finite)).all():
+        failed = replicates[int(np.argmin(finite))]
+        raise FloatingPointError(f"replicate {failed} of seed {seed} is not finite: a score or a solver failed")

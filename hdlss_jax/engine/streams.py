@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
@@ -16,6 +16,8 @@ from hdlss_jax.linalg.policy import Processor
 from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape
 from hdlss_jax.random.bits import CHUNK, LANES, SEGMENT
+
+Sums = TypeVar("Sums")  # matrices, on the host or on a card
 
 # Scores drawn at once: what fills a GPU, what stays in a CPU's cache, and what also hides NumPy's cost for a call.
 _CHUNK_ENTRIES: dict[Processor, int] = {"gpu": 2**25, "cpu": 2**14, "numpy": 2**16}
@@ -117,12 +119,14 @@ def shared_runs(plans: Sequence[Plan]) -> tuple[list[SharedRun], list[Recipe]]:
     return shared, recipes
 
 
-def running_sums(recipes: Sequence[Recipe], sums: Mapping[int, np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
+def running_sums(
+    recipes: Sequence[Recipe], sums: Mapping[int, Sums], add: Callable[[Sums, Sums], Sums]
+) -> dict[tuple[int, int], Sums]:
     """The sum over each (first, last) in the recipes. A longer one goes on from a shorter one with the same start."""
     totals, wanted = {}, sorted({part[:2] for recipe in recipes for part in recipe})
     for first, ranges in itertools.groupby(wanted, lambda ends: ends[0]):
         total, done = sums[first], first + 1
         for _, last in ranges:
-            total, done = functools.reduce(np.add, (sums[at] for at in range(done, last)), total), last
+            total, done = functools.reduce(add, (sums[at] for at in range(done, last)), total), last
             totals[first, last] = total
     return totals

@@ -200,9 +200,7 @@ def choose_solver(
 
 def suits_a_card(problem: Problem) -> bool:
     """Whether a card can solve a problem without its library, which would take the matrices one at a time."""
-    if problem.form == "spherical":
-        return problem.spikes <= _MOST_ROWS_ON_A_CARD
-    return problem.rows <= min(problem.order, _MOST_ROWS_ON_A_CARD)
+    return problem.rows <= _MOST_ROWS_ON_A_CARD and (problem.form == "spherical" or problem.rows <= problem.order)
 
 
 def last_resort(problem: Problem, count: int) -> Solver:
