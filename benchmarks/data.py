@@ -1,4 +1,4 @@
-"""The calibration and speed of `hd.fit`.
+"""`hd.dual_pca` against scikit-learn, and the calibration and speed of `hd.fit`.
 
 Run `python benchmarks/data.py [TEXT...]` for the cases whose names hold any TEXT. Each replaces its own row in
 results/data.json. `--populations FILE...` runs real matrices in place of the synthetic cases: each file is taken as a
@@ -7,6 +7,10 @@ population, and samples drawn from its rows are compared with the PCA of the who
 
 import argparse
 import json
+import random
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -65,7 +69,58 @@ def inside(value: np.ndarray | float, intervals: np.ndarray) -> np.ndarray:
     return (intervals[..., 0] <= value) & (value <= intervals[..., 1])
 
 
-def speed(n: int, d: int, spikes: int) -> Row:
+def pca_speed(n: int, d: int, k: int, rounds: int) -> Row:
+    """k eigenvalues, scores and loadings. A solver counts only if its eigenvalues agree to 1e-6."""
+    from sklearn.decomposition import PCA
+
+    x = sample(np.random.default_rng(0), n, np.append([4.0 * d, d], np.ones(d - 2)), None)
+
+    def theirs(**options: str | int) -> np.ndarray:
+        pca = PCA(k, random_state=0, **options)
+        pca.fit_transform(x)
+        return pca.explained_variance_
+
+    runners = {
+        "hdlss_jax": lambda: hd.dual_pca(x, components=k, loadings=True).eigenvalues,
+        "full": partial(theirs, svd_solver="full"),
+        "arpack": partial(theirs, svd_solver="arpack"),
+        # The fewest power steps that can agree: none when the sketch spans all the samples.
+        "randomized": partial(theirs, svd_solver="randomized", iterated_power=0 if k == n - 1 else 2),
+    }
+    reference = runners["hdlss_jax"]()
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for turn in range(rounds):
+        for name in random.Random(turn).sample(list(times), len(times)):
+            time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while and slow the other's
+            for _ in range(rounds):
+                start = time.perf_counter()
+                values = runners[name]()
+                times[name].append(time.perf_counter() - start)
+            if not np.allclose(values, reference, rtol=1e-6, atol=0):
+                del times[name]
+    medians = {name: float(f"{np.median(values):.3g}") for name, values in times.items()}
+    ours, *peers = medians.values()
+    return {"seconds": medians, "calls": rounds**2, "ratio": round(min(peers) / ours, 1), "target": 2}
+
+
+def pca_memory() -> Row:
+    """The peak resident memory of a new process that decomposes a mapped 100 × 1e7 float32 file."""
+    code = (
+        "import re, sys, hdlss_jax as hd; hd.dual_pca(hd.read_matrix(sys.argv[1]));"
+        "print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path, rng = Path(folder) / "x.npy", np.random.default_rng(0)
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (100, 10**7)})
+            for _ in range(100):
+                rng.random(10**7, np.float32).tofile(file)
+        start = time.perf_counter()
+        peak = int(subprocess.check_output([sys.executable, "-c", code, path]))
+        return {"MiB": round(peak / 1024), "seconds": round(time.perf_counter() - start, 1), "target": 1024}
+
+
+def fit_speed(n: int, d: int, spikes: int) -> Row:
     """The CPU time of a whole fit with the default settings."""
     x = sample(np.random.default_rng(0), n, np.append(np.geomspace(4 * d, d / 4, spikes), np.ones(d - spikes)))
     start = time.process_time()
@@ -120,8 +175,12 @@ def first_component(draw: Sampler, direction: np.ndarray, eigenvalue: float, cou
 
 
 def synthetic_cases() -> Iterator[Case]:
+    for n, d, rounds in ((50, 20_000, 5), (100, 10**6, 1)):
+        for k in (n - 1, 2):
+            yield f"pca speed {n}x{d} k={k}", partial(pca_speed, n, d, k, rounds)
+    yield "pca memory", pca_memory
     for n, spikes in ((20, 2), (100, 2), (100, 20)):
-        yield f"speed {n}x20000 spikes={spikes}", partial(speed, n, 20_000, spikes)
+        yield f"fit speed {n}x20000 spikes={spikes}", partial(fit_speed, n, 20_000, spikes)
     for n, tail, df in [(10, "flat", None), (10, "flat", 5), (20, "flat", 5)] + [(20, tail, None) for tail in TAILS]:
         yield f"noise n={n} {tail} df={df}", partial(false_spikes, n, tail, df)
     for sigma2 in ((1,), (1.25, 1), (9, 1), (1.5, 1.25, 1), (25, 5, 1)):
@@ -153,7 +212,7 @@ def main() -> None:
     path = Path(__file__).with_name("results") / "data.json"
     for case, run in cases:
         if not arguments.text or any(text in case for text in arguments.text):
-            with threadpool_limits(1):
+            with threadpool_limits(None if case.startswith("pca") else 1):
                 measured = {"case": case} | run()
             print(measured, flush=True)
             stored = json.loads(path.read_text(encoding="utf-8"))["rows"] if path.exists() else []
