@@ -68,7 +68,7 @@ CASES = [
     ("method", lambda: run(method="fast")),
     ("method.*Laplace", lambda: run(M(scores=S.Laplace()), method="exact")),
     ("method.*PowerLaw", lambda: run(M(tail=T.PowerLaw(0.5)), method="exact")),
-    ("method.*Uniform", lambda: run(M(scores=S.Uniform()), method="binned")),
+    ("method.*sixth moment", lambda: run(M(scores=S.StudentT(6)), method="binned")),
     ("tolerance", lambda: run(tolerance=0)),
     ("statistics", lambda: run(statistics={"a": len})),
     ("statistics", lambda: run(statistics={"a": hd.Statistic(lambda s: "text")})),

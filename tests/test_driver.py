@@ -61,7 +61,7 @@ def test_a_replicate_that_is_not_finite_is_an_error():
 
 def test_progress_shows_time_left_and_advises_on_a_long_stream(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_DELAY", 0.0)
-    monkeypatch.setattr(progress, "_LONG", -1)
+    monkeypatch.setattr(progress, "_WORTH_SAVING", -1)
     monkeypatch.setenv("FORCE_COLOR", "1")
     hd.simulate(POWER, n=6, d=1_000_000, replicates=16, seed=0, progress=True)
     out, err = capsys.readouterr()

@@ -11,7 +11,7 @@ from hdlss_jax.engine.driver import Cell, Driver
 from hdlss_jax.engine.evaluation import Statistics
 from hdlss_jax.engine.fields import GEOMETRY_AXES
 from hdlss_jax.engine.pipeline import parameters
-from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan
+from hdlss_jax.engine.plan import Plan, make_plan
 from hdlss_jax.engine.procedure_driver import ProcedureDriver
 from hdlss_jax.engine.rehearsal import Rehearsal
 from hdlss_jax.engine.sources import WholeSource, small_source
@@ -62,7 +62,7 @@ def data_set(
     invariant: bool = False,
     method: str = "auto",
     directions: int | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
 ) -> DataSet:
     """The data set that a `Procedure` gets in one replicate: to try a function on, or to replay a failure.
 

@@ -11,13 +11,14 @@ from jax import Array
 from hdlss_jax.backend.arrays import zero_padded
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.engine.fields import Measurements
-from hdlss_jax.engine.plan import Constants, Layout, Plan
+from hdlss_jax.engine.plan import Constants, Layout, Plan, is_gaussian
 from hdlss_jax.gram.wishart import band_factor, wishart_sum
 from hdlss_jax.linalg.components import solve, spherical_components
 from hdlss_jax.linalg.dual import Components, Dual, uncentred
 from hdlss_jax.linalg.policy import Solver
 from hdlss_jax.linalg.reflections import triangle, without_rounding
 from hdlss_jax.model.classes import Classes, Population, class_numbers
+from hdlss_jax.model.cumulants import cumulants
 from hdlss_jax.random.rows import LawOfRows, observation_scales, pick_rows
 
 _NUMPY_DRAWS = 2**15  # at once. NumPy passes over them hundreds of times, and is four times slower out of cache.
@@ -110,7 +111,7 @@ def _draw(layout: Layout, constants: Constants, keys: Array, streamed: Array | N
     gram = None if streamed is None else streamed[:, :, :columns]
     if layout.route == "wishart":
         table = xp.asarray(constants.wishart_scales), xp.asarray(constants.wishart_dfs)
-        terms = wishart_sum(keys, n, *table, layout.test, columns)
+        terms = wishart_sum(keys, n, *table, layout.test, columns, None if is_gaussian(law) else cumulants(law))
         gram = terms if gram is None else gram + terms
     gram = xp.zeros((len(keys), size, columns)) if gram is None else gram
     if scales is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, choice, integer, real
 from hdlss_jax.engine.evaluation import SampleShape, Statistic, TracedStatistic, check_statistics
 from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, Sizes
+from hdlss_jax.gram.any_law import bin_any_law
 from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.linalg.policy import Problem, Solver
 from hdlss_jax.model.classes import (
@@ -23,6 +24,7 @@ from hdlss_jax.model.classes import (
     mean_directions,
     models_of,
 )
+from hdlss_jax.model.cumulants import cumulants
 from hdlss_jax.model.scores import Gaussian, MultivariateT, ScoreLaw
 from hdlss_jax.model.shapes import Constant, Shape, Spectrum
 from hdlss_jax.model.spiked import SpikedModel, is_traced
@@ -30,7 +32,9 @@ from hdlss_jax.procedures.procedure import Procedure
 from hdlss_jax.random.bits import CHUNK
 
 METHODS = ("auto", "stream", "exact", "binned")
-TOLERANCE = 1e-5  # a skewness that 1e10 replicates could not detect
+# R replicates resolve a skewness to √(6/R), so it takes 6e10 to detect the first and 6e6 the second. Gaussian scores
+# meet theirs with a few more bins. Others must stream rows to meet one, and skewed ones a great many.
+_GAUSSIAN_TOLERANCE, _OTHER_TOLERANCE = 1e-5, 1e-3
 FLOAT64_ROWS = 2**16  # up to this d, float64 products cost little beside the eigensolver
 _STEEP_ALPHA = 2  # above this, noise components have tiny inner products, whose digits need float64
 _FLOAT32_RATIO, _FLOAT32_LEAST = 32, 1000  # float32 needs an effective dimension of this many n, and this large
@@ -143,6 +147,7 @@ class Plan:
     statistics: tuple[TracedStatistic, ...]
     shape: Shape
     streamed: tuple[StreamedRun, ...]
+    tolerance: float
     error_bound: float
     constants: Constants = dataclasses.field(compare=False)
     solver: Solver | None = None
@@ -189,10 +194,20 @@ class Plan:
         return dataclasses.replace(self, layout=layout, statistics=(), streamed=(), solver=None)
 
 
+def is_gaussian(law: ScoreLaw) -> bool:
+    """Whether the scores are Gaussian given each observation's scale, so that a flat tail's T is a Wishart matrix."""
+    return isinstance(law, Gaussian | MultivariateT)
+
+
 def obstacle(model: SpikedModel, spectrum: Spectrum, method: str) -> str | None:
     """Why a method cannot serve a model, or None if it can."""
-    if method != "stream" and not isinstance(model.scores, Gaussian | MultivariateT):
-        return f"it needs Gaussian or MultivariateT scores in the tail, not {type(model.scores).__name__}"
+    law = model.scores
+    if method == "exact" and not is_gaussian(law):
+        advice = "; method='binned' comes close" * (not obstacle(model, spectrum, "binned"))
+        return f"it needs Gaussian or MultivariateT scores in the tail, not {type(law).__name__}{advice}"
+    if method == "binned" and not is_gaussian(law) and not math.isfinite(law.moment(6)):
+        lack = "does not give its moments" if math.isnan(law.moment(6)) else "has no sixth moment"
+        return f"{law} {lack}, and without one the error in the skewness of T's diagonal has no bound"
     if method == "exact" and not isinstance(spectrum.shape, Constant):
         return f"it needs a Flat or Steps tail, not {type(model.tail).__name__}; method='binned' comes close"
     return None
@@ -273,7 +288,7 @@ def make_plan(
     directions: int | None = None,
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic | Procedure] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
 ) -> Plan:
     """Check a request, whose arguments are those of `simulate`, and decide how to serve it. Nothing large is made."""
     models, (training, testing) = models_of(population), check_observations(population, n, test)
@@ -282,7 +297,8 @@ def make_plan(
     spectrum, rank, keep, statistics = model.spectrum(d), n - center, check_keep(keep), check_statistics(statistics)
     procedures = statistics.procedures
     method = _method(model, spectrum, d, method, next((x for x in procedures if not procedures[x].invariant), None))
-    tolerance = real("tolerance", tolerance, 1e-8)
+    usual = _GAUSSIAN_TOLERANCE if is_gaussian(model.scores) else _OTHER_TOLERANCE
+    tolerance = usual if tolerance is None else real("tolerance", tolerance, 1e-8)
     classes = (training, testing) if isinstance(population, Classes) else None
     # Each class's mean may add a dimension that its spread lacks.
     positive = max(_positive_eigenvalues(x, spectrum, n) for x in models) + (len(models) if classes else 0)
@@ -311,7 +327,13 @@ def make_plan(
 
     terms: tuple[tuple[float, float], ...] = ()
     streamed, error = rest, 0.0
-    if method != "stream" and isinstance(rest.shape, Constant):
+    if method == "binned" and not is_gaussian(model.scores):
+        # The n largest rows can hide the others in T's entries, but not in its smallest eigenvalues.
+        squares = spectrum.without(spectrum.largest(n + test)).total(2)
+        terms, streamed, error = bin_any_law(rest, n + test, cumulants(model.scores), tolerance, squares)
+        if any(run.stop > MAX_STREAMED_D for run in streamed.runs):
+            raise InputError(f"tolerance={tolerance:g} needs rows past {MAX_STREAMED_D:.0e} to be streamed; raise it")
+    elif method != "stream" and isinstance(rest.shape, Constant):
         terms, streamed = tuple((run.scale, run.stop - run.start) for run in rest.runs), rest.within(d)
     elif method == "binned":
         terms, streamed, error = bin_rows(rest, n + test, tolerance, spectrum.total(2))
@@ -331,6 +353,7 @@ def make_plan(
         statistics=traced,
         shape=spectrum.shape,
         streamed=_streamed_runs(streamed, n + test, d, steep and k > m),
+        tolerance=tolerance,
         error_bound=error,
         constants=Constants(
             float(d), spectrum.total(), spectrum.values(np.arange(m, q)), dominant, dominant_values, *table

@@ -4,10 +4,17 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-_DELAY = 1.0
-_LONG = 3600.0
+_DELAY = 1.0  # seconds. A shorter job would only make the bar flicker.
+_WORTH_SAVING = 60.0  # seconds
+
+
+class Advice(NamedTuple):
+    """A way to save some `share` of the time."""
+
+    text: str
+    share: float
 
 
 def _bar() -> Any:
@@ -21,11 +28,11 @@ def _bar() -> Any:
 
 @contextlib.contextmanager
 def show_progress(
-    total: float, label: str, shown: bool | None, advice: str | None = None
+    total: float, label: str, shown: bool | None, advice: Advice | None = None
 ) -> Iterator[Callable[[float], None]]:
     """A function that reports work done. With `shown=None` the bar appears on a terminal only.
 
-    `advice` is printed once, if more than an hour is left.
+    `advice` is printed once, if it would save a minute of the time that is left.
     """
     if not (sys.stderr is not None and sys.stderr.isatty() if shown is None else shown):
         yield lambda _: None
@@ -42,8 +49,8 @@ def show_progress(
         elif bar is not None:
             task = bar.tasks[0]
             bar.update(task.id, completed=done)
-            if advice and task.elapsed > 2 * _DELAY and (task.time_remaining or 0) > _LONG:
-                bar.console.print(advice, markup=False, highlight=False)
+            if advice and task.elapsed > 2 * _DELAY and (task.time_remaining or 0) * advice.share > _WORTH_SAVING:
+                bar.console.print(advice.text, markup=False, highlight=False)
                 advice = None
 
     with contextlib.ExitStack() as stack:

@@ -15,7 +15,7 @@ from hdlss_jax.backend.namespace import in_jax
 from hdlss_jax.engine.evaluation import STATISTICS, Statistic, check_statistics, evaluate
 from hdlss_jax.engine.fields import Fields
 from hdlss_jax.engine.pipeline import Draws, Parameters, compute_fields, draw_batch, parameters, reported, setting
-from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan
+from hdlss_jax.engine.plan import Plan, make_plan
 from hdlss_jax.engine.streams import stream_for, sum_rows
 from hdlss_jax.model.classes import Counts, Population, models_of
 from hdlss_jax.random import bits
@@ -133,7 +133,7 @@ def replicate(
     directions: int | None = None,
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     dtype: DTypeLike = np.float64,
 ) -> Replicate:
     """One replicate of `simulate` as a pure function, for your own `jit`, `vmap`, `scan` and `grad`.

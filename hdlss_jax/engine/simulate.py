@@ -16,11 +16,11 @@ from hdlss_jax.engine.driver import CellFields, Driver
 from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH, Statistic, Statistics, check_statistics
 from hdlss_jax.engine.fields import Fields
 from hdlss_jax.engine.jobs import Job
-from hdlss_jax.engine.plan import TOLERANCE, Plan, make_plan, obstacle
+from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan, make_plan
 from hdlss_jax.engine.procedure_driver import ProcedureDriver
-from hdlss_jax.engine.progress import show_progress
+from hdlss_jax.engine.progress import Advice, show_progress
 from hdlss_jax.engine.result import Result
-from hdlss_jax.model.classes import Counts, Population, models_of
+from hdlss_jax.model.classes import Counts, Population
 from hdlss_jax.model.spiked import is_traced
 from hdlss_jax.procedures.procedure import Procedure
 from hdlss_jax.random.bits import STREAM_VERSION
@@ -48,14 +48,20 @@ def check_memory(plans: list[Plan], replicates: int, remedy: str, copies: int) -
     check_room("the result", copies * replicates * entries, remedy)
 
 
-def binning_advice(population: Population, plan: Plan) -> str | None:
-    """What to tell a user whose streamed job will take hours."""
-    model = models_of(population)[0]
-    spectrum = model.spectrum(plan.d)
-    if plan.method != "stream" or obstacle(model, spectrum, "binned"):
+def binning_advice(population: Population, plan: Plan, statistics: Statistics) -> Advice | None:
+    """What to tell a user whose long streamed job another method could serve."""
+    if plan.method != "stream" or plan.streamed_rows < FLOAT64_ROWS:
         return None
-    method = "binned" if obstacle(model, spectrum, "exact") else "exact"
-    return f"Streaming will take hours; method '{method}' can serve this model far sooner."
+    if not all(procedure.invariant for procedure in statistics.procedures.values()):
+        return None
+    n, test = plan.layout.classes or (plan.layout.n, plan.layout.test)
+    for method in ("exact", "binned"):
+        with contextlib.suppress(InputError):
+            other = make_plan(population, n=n, d=plan.d, test=test, method=method)
+            share = 1 - other.streamed_rows / plan.streamed_rows
+            bound = f", with an error_bound of {other.error_bound:.1g}" * (method == "binned")
+            return Advice(f"method='{method}' would save {math.floor(100 * share)}% of the streaming{bound}.", share)
+    return None
 
 
 def _collect(job: Job, replicates: int, progress: bool | None) -> tuple[CellFields, Driver]:
@@ -67,7 +73,7 @@ def _collect(job: Job, replicates: int, progress: bool | None) -> tuple[CellFiel
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((replicates, *x.shape[1:]), float), driver.shapes(0))
     fields = allocate(shapes, remedy, copies)
     with (
-        show_progress(replicates, "Simulating", progress, binning_advice(model, plan)) as advance,
+        show_progress(replicates, "Simulating", progress, binning_advice(model, plan, job.statistics)) as advance,
         contextlib.closing(driver.run(range(replicates), advance, into=[fields])) as batches,
     ):
         for _ in batches:  # each has been written into the fields
@@ -95,7 +101,7 @@ def simulate(
     directions: int | None = None,
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic | Procedure] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     device: jax.Device | str | None = None,
     kernel: str = "auto",
     threads: int | None = None,
@@ -118,7 +124,8 @@ def simulate(
         directions: q, how many population directions û is compared with; by default the m spikes.
         keep: any of "dual", "tail_gram", "spike_scores" and "scores".
         statistics: each `Statistic` and `Procedure`, by name.
-        tolerance: for "binned", the largest error in the skewness of T's diagonal.
+        tolerance: for "binned", the largest error in a skewness of T's entries. By default it is 1e-5 for
+            Gaussian and multivariate t scores, and 1e-3 for others.
         device: a JAX device, or a name such as "cpu", "gpu" or "gpu:1". By default the GPUs, or else the CPU.
         kernel: "auto", "xla" or "fused".
         threads: how many tasks run at once; by default one for each core.

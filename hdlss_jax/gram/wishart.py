@@ -7,7 +7,9 @@ from hdlss_jax.backend.arrays import zero_padded
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.backend.waits import avoids_waits
+from hdlss_jax.gram.any_law import with_matched_diagonal
 from hdlss_jax.gram.stream import outer
+from hdlss_jax.model.cumulants import Cumulants
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Use
 from hdlss_jax.random.chi_square import chi_square
@@ -26,12 +28,22 @@ def _normals(key: bits.Key, rows: int, columns: int, first_slot: int, term: Arra
     return computed_once(xp.concatenate([top, bottom[: rows - half]]))
 
 
-def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array, test: int = 0, columns: int | None = None) -> Array:
+def wishart_sum(
+    keys: Array,
+    n: int,
+    scales: Array,
+    dfs: Array,
+    test: int = 0,
+    columns: int | None = None,
+    law: Cumulants | None = None,
+) -> Array:
     """Σ_b scales[b]·Wishart(dfs[b]) over n + test observations: its leading columns, of shape (R, n + test, columns).
 
     Each df is whole or above n + test − 1, and zeros pad the end. Test observations leave the others' draws alone.
+    With the cumulants of a `law` that is not Gaussian, each term gets that law's diagonal.
     """
-    columns = columns or n + test
+    wanted = columns or n + test
+    columns = n + test if law else wanted  # a new diagonal needs the whole of the old one
     key, row, column = bits.key_words(keys), bits.iota(n + test, 2), bits.iota(columns, 1)
 
     def add(term: Array, total: Array) -> Array:
@@ -44,10 +56,12 @@ def wishart_sum(keys: Array, n: int, scales: Array, dfs: Array, test: int = 0, c
         factor = xp.moveaxis(xp.where((row > column) & (df > 0), normals, xp.where(row == column, diagonal, 0)), -1, 0)
         if is_numpy():
             factor = np.ascontiguousarray(factor)  # type: ignore[assignment]
-        return total + scales[term] * (outer(factor) if columns == n + test else factor @ factor[:, :columns].mT)
+        matrix = outer(factor) if columns == n + test else factor @ factor[:, :columns].mT
+        matrix = with_matched_diagonal(matrix, law, keys, dfs[term], term) if law else matrix
+        return total + scales[term] * matrix[:, :, :wanted]
 
     terms = len(dfs) if avoids_waits() else xp.sum(dfs > 0)
-    return lax.fori_loop(0, terms, add, xp.zeros((len(keys), n + test, columns)))
+    return lax.fori_loop(0, terms, add, xp.zeros((len(keys), n + test, wanted)))
 
 
 def band_factor(keys: Array, n: int, width: int, df: Array, order: int, first: bits.Words = _TOP) -> Array:

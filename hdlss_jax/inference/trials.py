@@ -4,6 +4,7 @@ Costs are rough nanoseconds of one core for one replicate. They come from formul
 plan is the same on every machine.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -12,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdlss_jax._checks import MAX_N
-from hdlss_jax.engine.plan import TOLERANCE, obstacle
+from hdlss_jax._checks import MAX_N, InputError
+from hdlss_jax.engine.plan import make_plan, obstacle
 from hdlss_jax.engine.simulate import simulate
-from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.limits.lemma1 import lemma1_error
 from hdlss_jax.limits.sampling import wishart_factors
 from hdlss_jax.limits.scores import draw_scores
@@ -119,8 +119,9 @@ class Experiment:
         elif not obstacle(self.model, spectrum, "exact"):
             costs = {"exact": solving + wishart * len(spectrum.runs)}
         elif not obstacle(self.model, spectrum, "binned"):
-            bins = bin_rows(spectrum, n, TOLERANCE, spectrum.total(2))
-            costs["binned"] = solving + wishart * len(bins.blocks) + row * bins.streamed.rows
+            with contextlib.suppress(InputError):  # it may need more rows streamed than can be
+                plan = make_plan(self.model, n=n, d=self.d, method="binned")
+                costs["binned"] = solving + wishart * plan.wishart_terms + row * plan.streamed_rows
         method = min(costs, key=costs.__getitem__)
         return Route(functools.partial(self._engine_angles, n, method), costs[method])
 

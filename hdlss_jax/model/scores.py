@@ -9,6 +9,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
+from fractions import Fraction
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -36,6 +37,10 @@ __all__ = [
 
 Pair = tuple[Array, Array]
 _MAX_DF = 1e6  # SciPy's χ² quantiles lose the digits that the series needs beyond this
+
+
+def _normal_moment(order: int) -> int:
+    return math.prod(range(1, order, 2)) * (1 - order % 2)
 
 
 class ScoreLaw(abc.ABC):
@@ -68,6 +73,10 @@ class ScoreLaw(abc.ABC):
     def tail_index(self) -> float:
         """The order from which the moments of |z| are infinite."""
         return math.inf
+
+    def moment(self, order: int) -> float | Fraction:
+        """E z^order, for the orders 2, 3, 4, 6 and 8. Binning needs these, and refuses a law that leaves them NaN."""
+        return math.nan
 
     @abc.abstractmethod
     def transform(self, *words: Array) -> Pair:
@@ -104,6 +113,9 @@ class Gaussian(ScoreLaw):
 
     kurtosis: ClassVar[float] = 3.0
 
+    def moment(self, order: int) -> float:
+        return _normal_moment(order)
+
     def transform(self, *words: Array) -> Pair:
         return variates.normal_pair(*words)
 
@@ -120,6 +132,9 @@ class Rademacher(ScoreLaw):
     one_bit: ClassVar[bool] = True
     largest_atom: ClassVar[float] = 0.5
     effort: ClassVar[float] = 0.3
+
+    def moment(self, order: int) -> float:
+        return 1 - order % 2
 
     def transform(self, *words: Array) -> Pair:
         first, second = (variates.signed(xp.ones_like(word, F32), word) for word in words)
@@ -145,6 +160,9 @@ class Uniform(ScoreLaw):
     kurtosis: ClassVar[float] = 1.8
     effort: ClassVar[float] = 0.3
 
+    def moment(self, order: int) -> Fraction:
+        return Fraction(3 ** (order // 2) * (1 - order % 2), order + 1)
+
     def transform(self, *words: Array) -> Pair:
         first, second = (variates.centred_uniform(word) * F32(3**0.5) for word in words)
         return first, second
@@ -159,6 +177,9 @@ class Laplace(ScoreLaw):
     """
 
     kurtosis: ClassVar[float] = 6.0
+
+    def moment(self, order: int) -> float:
+        return math.factorial(order) / 2 ** (order // 2) * (1 - order % 2)
 
     def transform(self, *words: Array) -> Pair:
         first, second = (variates.signed(variates.chi_square_2(w) * F32(8**-0.5), w << U32(31)) for w in words)
@@ -182,6 +203,12 @@ class _T(ScoreLaw):
     @property
     def tail_index(self) -> float:
         return self.df
+
+    def moment(self, order: int) -> float | Fraction:
+        df = Fraction(self.df)
+        if order >= df:
+            return math.inf
+        return _normal_moment(order) * math.prod((df - 2) / (df - k) for k in range(2, order + 1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -235,6 +262,12 @@ class ChiSquare(ScoreLaw):
     @property
     def kurtosis(self) -> float:
         return 3 + 12 / self.df
+
+    def moment(self, order: int) -> float:
+        central = [1.0, 0.0]  # the moments of χ² − df, by their recurrence
+        for k in range(1, order):
+            central.append(2 * k * (central[k] + self.df * central[k - 1]))
+        return central[order] / (2 * self.df) ** (order / 2)
 
     @functools.cached_property
     def _series(self) -> tuple[float, ...]:
@@ -304,9 +337,7 @@ class MultivariateT(_ScaledGaussian):
 class _Profile(NamedTuple):
     """What is measured of a custom law."""
 
-    mean: float
-    square: float
-    fourth: float
+    moments: tuple[float, ...]  # from order 0 to 8
     largest_atom: float
     tail_index: float
 
@@ -327,8 +358,8 @@ def _profile(program: ElementwiseProgram) -> _Profile:
     near, nearer = np.abs(program.on_numpy(np.array([0, 0.5, 0.5, 1]) + distances)) + 1e-300
     growth = np.nan_to_num(np.log(np.maximum(nearer, 1) / np.maximum(near, 1))).max() / math.log(_NEAR / _NEARER)
     index = round(1 / growth, 2) if growth > 1 / _LIGHT_TAIL else math.inf
-    mean, square, fourth = (float(weights @ z**power) for power in (1, 2, 4))
-    return _Profile(mean, square, fourth if index > 4 else math.inf, atom if atom > _RARE_ATOM else 0.0, index)
+    moments = tuple(float(weights @ z**order) if order < max(index, 3) else math.inf for order in range(9))
+    return _Profile(moments, atom if atom > _RARE_ATOM else 0.0, index)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -358,7 +389,7 @@ class Custom(ScoreLaw):
         check_version(self.version)
         program = ElementwiseProgram("fn", self.fn)
         vars(self).update(digest=program.digest, _program=program, _profile=_profile(program))
-        mean, square = self._profile.mean, self._profile.square
+        mean, square = self._profile.moments[1:3]
         if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):  # the grid's own error, with a heavy tail
             raise InputError(f"fn must give mean 0 and variance 1, not {mean:.3g} and {square - mean**2:.3g}")
 
@@ -373,7 +404,10 @@ class Custom(ScoreLaw):
 
     @property
     def kurtosis(self) -> float:
-        return self._profile.fourth
+        return self.moment(4)
+
+    def moment(self, order: int) -> float:
+        return self._profile.moments[order]
 
     @property
     def tail_index(self) -> float:

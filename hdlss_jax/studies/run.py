@@ -18,7 +18,7 @@ from hdlss_jax.engine.driver import Batch, Driver
 from hdlss_jax.engine.evaluation import Statistic, check_statistics
 from hdlss_jax.engine.hosts import Hosts
 from hdlss_jax.engine.jobs import Job
-from hdlss_jax.engine.plan import TOLERANCE, make_plan
+from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.progress import show_progress
 from hdlss_jax.engine.simulate import binning_advice, check_memory
 from hdlss_jax.model.classes import Counts, Population
@@ -103,7 +103,7 @@ def study(
     directions: int | None = None,
     keep: Iterable[str] = (),
     statistics: Mapping[str, Statistic | Procedure] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     device: jax.Device | str | None = None,
     kernel: str = "auto",
     threads: int | None = None,
@@ -163,9 +163,9 @@ def study(
     make_driver = functools.partial(job.driver, with_limits=True)
     count = most if standard_error is None else min(FIRST_ROUND, most)
     driver = make_driver(replicates=count)
-    schema = make_schema(grid, job, driver, float(tolerance))
+    schema = make_schema(grid, job, driver)
     targets = {} if standard_error is None else check_targets(standard_error, schema.variables)
-    advice = binning_advice(grid.points[-1].model, plans[-1])
+    advice = binning_advice(grid.points[-1].model, plans[-1], statistics)
 
     with contextlib.ExitStack() as stack:
 

@@ -153,7 +153,7 @@ def _populations(grid: Grid) -> dict[str, str]:
     return {"model": hashlib.sha256(repr([point.model for point in grid.points]).encode()).hexdigest()[:16]}
 
 
-def make_schema(grid: Grid, job: Job, driver: Driver, tolerance: float) -> Schema:
+def make_schema(grid: Grid, job: Job, driver: Driver) -> Schema:
     """The schema of a study whose driver runs each of the job's plans, and then each plan's limit."""
     plans, procedures, layout = job.plans, job.statistics.procedures, job.plans[0].layout
     # Cells with one layout have one shape, but for what their procedures give.
@@ -166,12 +166,13 @@ def make_schema(grid: Grid, job: Job, driver: Driver, tolerance: float) -> Schem
     traced = {(x.name, x.identity, x.interval) for plan in plans for x in plan.statistics}
     every = sorted(traced | {(name, x.identity, x.interval) for name, x in procedures.items()})
     methods = sorted({plan.method for plan in plans})
+    tolerances: list[float | None] = [*sorted({plan.tolerance for plan in plans if plan.method == "binned"})]
     identity = {
         "seed": driver.seed,
         "random stream": STREAM_VERSION,
         **{name: [coords[name][0], coords[name][1].tolist()] for name in (*grid.other_names, *AXES)},
         **_populations(grid),
-        "method": [[plan.method for plan in plans], tolerance if "binned" in methods else None],
+        "method": [[plan.method for plan in plans], *(tolerances or [None])],
         "center": layout.center,
         "components": [plan.components for plan in plans],
         "directions": [plan.layout.q for plan in plans],
