@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hdlss_jax.analysis.slopes import rates
     from hdlss_jax.analysis.summary import summarize
     from hdlss_jax.analysis.tables import export
+    from hdlss_jax.analysis.wide import table
     from hdlss_jax.engine import geometry, statistics
     from hdlss_jax.engine.draw import draw
     from hdlss_jax.engine.evaluation import Statistic
@@ -42,6 +43,7 @@ _MEMBERS = {
     "analysis.slopes": ("rates",),
     "analysis.summary": ("summarize",),
     "analysis.tables": ("export",),
+    "analysis.wide": ("table",),
     "engine.draw": ("draw",),
     "engine.evaluation": ("Statistic",),
     "engine.replicate": ("Replicate", "key", "replicate"),
@@ -60,7 +62,7 @@ __all__ = [
     "Classes", "DataSet", "InputError", "Procedure", "Replicate", "Result", "SpikedModel", "Statistic", "__version__",
     "data_set", "draw", "dual_pca", "estimators", "export", "fit", "geometry", "kernels", "key", "limits", "open_study",
     "plan", "plots", "rates", "read_matrix", "replicate", "scores", "simulate", "statistics", "study", "summarize",
-    "tails", "vectors",
+    "table", "tails", "vectors",
 ]  # fmt: skip
 
 

@@ -19,7 +19,7 @@ SAME_SLOPE = 0.02  # slopes this close part by under 5% for each tenfold d
 
 def _weights(points: Sequence[Measured]) -> np.ndarray:
     """What the logarithm at each d is multiplied by, in a least-squares slope."""
-    x = np.log([float(point.d) for point in points])
+    x = np.log([point.x for point in points])
     return (x - x.mean()) / np.sum((x - x.mean()) ** 2)
 
 
@@ -30,14 +30,14 @@ def _slope(points: Sequence[Measured], values: Sequence[float]) -> float:
     return float(_weights(points) @ np.log(np.abs(values)))
 
 
-def _obstacle(points: Sequence[Measured]) -> str | None:
+def _obstacle(points: Sequence[Measured], x: str) -> str | None:
     """Why these points give no slope, or None if they give one."""
     if len(points) < 2:
         return "lost in float64 rounding"
     if any(math.isinf(point.se) for point in points):
         return "infinite variance"
     if any(not point.value or abs(point.value) <= _CLEAR_OF_ZERO * point.se for point in points):
-        return "too near 0 at some d"
+        return f"too near 0 at some {x}"
     return "changes sign" if len({point.value > 0 for point in points}) > 1 else None
 
 
@@ -52,16 +52,16 @@ def _fit(points: Sequence[Measured]) -> Estimate:
     return Estimate(_slope(points, [point.value for point in points]), math.sqrt(shared @ shared + unseen))
 
 
-def _row(line: Curves, measure: str, z: float) -> dict[str, float | str]:
+def _row(line: Curves, measure: str, x: str, z: float) -> dict[str, float | str]:
     points = [point for point in line.points[measure] if not point.rounded]
-    obstacle = _obstacle(points)
+    obstacle = _obstacle(points, x)
     slope, se = Estimate() if obstacle else _fit(points)
     theory = line.asymptotic.get(measure, math.nan) + 0.0  # never −0
     predicted = _slope(points, [point.predicted for point in points])
     too_small = abs(predicted - theory) > SAME_SLOPE or abs(slope - theory) > SAME_SLOPE + _CLEAR_OF_ZERO * se
     notes = [obstacle] if obstacle else [TOO_SMALL] if too_small else []
     if not obstacle and len(points) < len(line.points[measure]):
-        notes.append(f"fitted from d={points[0].d:g} to {points[-1].d:g}: the rest is lost in float64 rounding")
+        notes.append(f"fitted from {x}={points[0].x:g} to {points[-1].x:g}: the rest is lost in float64 rounding")
     if line.missing:
         notes.append(f"up to {line.missing:,} replicates are NaN")
     fit = {"slope": slope, "se": se, "lower": slope - z * se, "upper": slope + z * se}
@@ -69,16 +69,17 @@ def _row(line: Curves, measure: str, z: float) -> dict[str, float | str]:
     return {**line.labels, "field": line.field, "measure": measure, **fit, **expected, "note": "; ".join(notes)}
 
 
-def rates(ds: xr.Dataset, fields: str | Iterable[str] | None = None, level: float = 0.95) -> pd.DataFrame:
+def rates(ds: xr.Dataset, fields: str | Iterable[str] | None = None, level: float = 0.95, x: str = "d") -> pd.DataFrame:
     """Least-squares slopes of log |measure| on log d, beside those of theory.
 
     The measures are `error` and `bias`, the mean absolute and mean difference from the limit with the
     same spike scores, relative for eigenvalues; the `mean`; and the `kolmogorov` distance.
 
     Args:
-        ds: a study over two or more values of d.
+        ds: a study over two or more values of d, or of `x`.
         fields: names of variables to give in full; by default those of `summarize`.
         level: of the intervals. They cover Monte Carlo error, and allow for the cells' correlation.
+        x: what takes the place of d, such as "n" or a design's own name. There is then no asymptotic slope.
 
     Returns:
         A row for each entry and measure, at each value of the other dimensions. It has the `slope`, with
@@ -92,4 +93,4 @@ def rates(ds: xr.Dataset, fields: str | Iterable[str] | None = None, level: floa
     0   error   -0.5       -0.5    -0.5
     """
     z = float(special.ndtri(0.5 + real("level", level, 0, 1, strict=True) / 2))
-    return pd.DataFrame([_row(line, measure, z) for line in curves(ds, fields) for measure in line.points])
+    return pd.DataFrame([_row(line, measure, x, z) for line in curves(ds, fields, x) for measure in line.points])

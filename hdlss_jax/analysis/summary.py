@@ -8,13 +8,13 @@ import xarray as xr
 from hdlss_jax.engine.result import Result
 from hdlss_jax.montecarlo import errors
 from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, estimates
-from hdlss_jax.studies.entries import entries
+from hdlss_jax.studies.entries import check_study, entries, has_controls
 
 
-def _row(entry: Entry, quantiles: dict[str, float]) -> dict[str, float | str]:
+def _row(entry: Entry, quantiles: dict[str, float], controlled: bool = False) -> dict[str, float | str]:
     entry = entry.without_missing()
     row: dict[str, float | str] = {"field": entry.label}
-    for name, (value, se) in estimates(entry, quantiles).items():
+    for name, (value, se) in estimates(entry, quantiles, controlled).items():
         row |= {name: value, f"{name}_se": se}
     return row | {"missing": entry.missing}
 
@@ -35,7 +35,9 @@ def summarize(
         limit from the same spike scores, or against a statistic's truth; the Kolmogorov distance to
         the limit; and an interval's width and coverage. Each has its standard error in a column `*_se`,
         which is infinite where the estimate's variance is. If any statistic is sometimes NaN, the
-        column `missing` counts those replicates, and the estimates are from the others.
+        column `missing` counts those replicates, and the estimates are from the others. A study with
+        `control=True` also has `controlled`: the mean again, with the limit as a control variate; and
+        `controlled_limit`, the mean of a field's limit that this rests on.
 
     >>> import hdlss_jax as hd
     >>> ds = hd.study(hd.SpikedModel(), n=10, d=[1e3, 1e6], seed=0)
@@ -48,7 +50,9 @@ def summarize(
     if isinstance(ds, Result):
         table = pd.DataFrame([_row(entry, levels) for entry in ds.entries(fields)])
     else:
-        table = pd.DataFrame([place.labels() | _row(entry, levels) for place, entry in entries(ds, fields)])
+        check_study(ds)
+        controlled = has_controls(ds)
+        table = pd.DataFrame([place.labels() | _row(entry, levels, controlled) for place, entry in entries(ds, fields)])
     if "missing" in table and (missing := table.pop("missing")).any():
         table["missing"] = missing
     table.attrs["limit"] = LIMIT_MEANING

@@ -8,28 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from hdlss_jax._checks import InputError, brief, check_path
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
-_EXACT = 1e-12  # a smaller relative error is rounding, so the value is shown as exact
-
-
-def _exponent(value: float, digits: int) -> int:
-    """The power of ten of a value's first digit, once it is rounded to so many digits."""
-    return int(f"{value:.{digits - 1}e}".partition("e")[2])
-
-
-def with_error(value: float, error: float) -> str:
-    """The value to the second digit of its standard error, and that error in brackets."""
-    if math.isfinite(value) and math.isinf(error):
-        return f"{value:.3g} (inf)"
-    if not (math.isfinite(value) and error > _EXACT * abs(value)):
-        return "" if math.isnan(value) else f"{value:.6g}"
-    last = _exponent(error, 2) - 1
-    value = round(value, -last) + 0.0  # first, since rounding may carry into a new digit; and never −0
-    text = f"{value:#.{_exponent(value, 15) - last + 1}g}" if value else "0"
-    return f"{text} ({error:#.2g})".replace(". ", " ").replace(".e", "e").replace(".)", ")")
+from hdlss_jax._text import with_error
+from hdlss_jax.analysis.latex import booktabs
+from hdlss_jax.analysis.layout import Layout
+from hdlss_jax.analysis.wide import EstimateTable
 
 
 def text_rows(table: pd.DataFrame) -> list[list[str]]:
@@ -44,23 +26,37 @@ def text_rows(table: pd.DataFrame) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+def _layout(table: pd.DataFrame) -> Layout:
+    if isinstance(table, EstimateTable):
+        return table.layout()
+    header, *rows = text_rows(_with_index(table))
+    return Layout([], [[]] * len(rows), [[name] for name in header], rows)
+
+
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index() if any(table.index.names) else table
+
+
 def _csv(table: pd.DataFrame) -> str:
     def inert(value: object) -> object:  # a spreadsheet would run it as a formula
         return "'" + value if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
-    return table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    flat = _with_index(table.with_error_columns() if isinstance(table, EstimateTable) else table)
+    return flat.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    header, *rows = ([re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", cell) for cell in row] for row in text_rows(table))
+    layout = _layout(table)
+    header = layout.names + [", ".join(filter(None, levels)) for levels in layout.headings]  # it allows one row of them
+    header, *rows = (
+        [re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", " ".join(cell.split())) for cell in row]
+        for row in (header, *layout.body_rows())
+    )
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
 def _latex(table: pd.DataFrame) -> str:
-    rows, signs = text_rows(table), str.maketrans(_LATEX)
-    header, *lines = (" & ".join(cell.translate(signs) for cell in row) + r" \\" for row in rows)
-    start, rule = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline"
-    return "\n".join([start, rule, header, rule, *lines, rule, r"\end{tabular}", ""])
+    return booktabs(_layout(table), as_math=isinstance(table, EstimateTable))
 
 
 _WRITERS = {".csv": _csv, ".md": _markdown, ".tex": _latex}
@@ -74,9 +70,10 @@ def check_table_path(name: str, path: str | os.PathLike[str]) -> Path:
 
 
 def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a table from `summarize` or `rates` to a .csv, .md or .tex file.
+    """Write a table from `table`, `summarize` or `rates` to a .csv, .md or .tex file.
 
     CSV keeps every digit. The others round each estimate to its standard error, which follows in brackets.
+    LaTeX needs the package booktabs.
 
     Args:
         table: a data frame. A column `NAME_se` holds the standard errors of the column `NAME`.
@@ -91,5 +88,4 @@ def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"table must be a data frame, such as hd.summarize(ds), not {brief(table)}")
     path = check_table_path("path", path)
-    flat = table.reset_index() if any(table.index.names) else table
-    path.write_text(_WRITERS[path.suffix.lower()](flat), encoding="utf-8")
+    path.write_text(_WRITERS[path.suffix.lower()](table), encoding="utf-8")

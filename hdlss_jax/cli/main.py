@@ -18,12 +18,13 @@ from hdlss_jax.cli.fit import fit
 from hdlss_jax.cli.plan import plan
 from hdlss_jax.cli.simulate import simulate
 from hdlss_jax.cli.study import study
+from hdlss_jax.cli.table import compare, table
 
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 _AGAIN_AFTER = 0.1  # seconds: long enough to leave the code that lost it
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (simulate, study, figures, fit, plan, bench):
+for _command in (simulate, study, table, compare, figures, fit, plan, bench):
     app.command()(_command)
 
 

@@ -85,6 +85,9 @@ def study(
     standard_error: Annotated[
         str | None, o.text("--standard-error", "Run until each mean angle is this precise.")
     ] = None,
+    control: Annotated[
+        bool, typer.Option("--control", help="Sharpen each mean, with the limit as a control variate.")
+    ] = False,
     statistics: Annotated[str | None, o.text("--statistics", f"Any of {', '.join(_STATISTICS)}.", "LIST")] = None,
     seed: o.Seed = "0",
     method: o.Method = "auto",
@@ -95,7 +98,7 @@ def study(
     out: Annotated[Path | None, o.text("--out", "A NetCDF file to write, resume or extend.", "FILE")] = None,
     table: Annotated[Path | None, o.text("--table", "Write the whole summary as .csv, .md or .tex.", "FILE")] = None,
     rates: Annotated[Path | None, o.text("--rates", "Write the slopes in log d as .csv, .md or .tex.", "FILE")] = None,
-    plot: Annotated[Path | None, o.text("--plot", "Draw the angle against d as .png, .pdf or .svg.", "FILE")] = None,
+    plot: Annotated[Path | None, o.text("--plot", "Draw the angle against d or n: .png, .pdf or .svg.", "FILE")] = None,
     device: o.Device = None,
     kernel: o.Kernel = "auto",
     threads: o.Threads = None,
@@ -114,8 +117,10 @@ def study(
     cells = count_cells({name: values for name, values in grid.items() if isinstance(values, list)})
     if not out and standard_error is None:
         check_replicates(cells * sizes.get("replicates", 1), "lower --replicates or --components, or give --out")
-    if (plot or rates) and not isinstance(grid["d"], list):
-        raise InputError("--plot and --rates need two or more values of --d")
+    if rates and not isinstance(grid["d"], list):
+        raise InputError("--rates needs two or more values of --d")
+    if plot and not any(isinstance(grid[name], list) for name in ("d", "n")):
+        raise InputError("--plot needs two or more values of --d or of --n")
     _check_outputs(out, plot, table=table, rates=rates)
     import numpy as np
 
@@ -130,7 +135,7 @@ def study(
     for name, texts in {"scores": scores, "spike_scores": spike_scores}.items():
         grid[name] = _one_or_many([o.law(name.replace("_", "-"), text) for text in texts or ()])
     options: dict[str, Any] = sizes | {"method": method, "center": center, "device": device, "kernel": kernel}
-    options["distributed"] = distributed
+    options |= {"distributed": distributed, "control": control}
     ds = hd.study(SpikedModel(), out=out, statistics=_statistics(statistics), **grid, **options)
     if ds is None:
         return

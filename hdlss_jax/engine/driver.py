@@ -164,6 +164,11 @@ class Driver:
         """How many replicates are run together. A run that starts at a multiple of this gives the same bits."""
         return self._schedule.block
 
+    @property
+    def seconds(self) -> float:
+        """About how long one core takes over one replicate of all the cells, once they are compiled."""
+        return self._schedule.seconds
+
     def few_seconds(self) -> int:
         """How many replicates make a few seconds' work, in whole blocks."""
         return self._schedule.few_seconds()

@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Generator
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -15,10 +16,25 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from hdlss_jax._checks import InputError
 from hdlss_jax.backend.namespace import in_jax
-from hdlss_jax.engine.driver import Batch, Driver
+from hdlss_jax.engine.driver import Batch, Cell, CellFields
 
 _RANK_ON_HOST = ("SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+class Runner(Protocol):
+    """What hosts and studies need of a `Driver`."""
+
+    cells: list[Cell]
+    seed: int
+    device_kind: str
+    kernel: str
+
+    def shapes(self, index: int) -> CellFields: ...
+
+    def few_seconds(self) -> int: ...
+
+    def run(self, replicates: range, advance: Callable[[float], None] = ...) -> Generator[Batch, None, None]: ...
 
 
 def _first_set(names: tuple[str, ...]) -> str | None:
@@ -107,7 +123,7 @@ class Hosts:
         edges = (len(replicates) * index // self.count for index in range(self.count + 1))
         return [replicates[start:stop] for start, stop in itertools.pairwise(edges)]
 
-    def run(self, driver: Driver, replicates: range, advance: Callable[[float], None]) -> Generator[Batch, None, None]:
+    def run(self, driver: Runner, replicates: range, advance: Callable[[float], None]) -> Generator[Batch, None, None]:
         """The replicates in order, on process 0. In each round every process runs up to a few seconds' worth."""
         if self.count == 1:
             yield from driver.run(replicates, advance)

@@ -1,7 +1,7 @@
 """Setting up a run, for `simulate`, `study` and `data_set` alike."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,11 @@ class Job:
         if self.statistics.procedures:
             return ProcedureDriver(self.rehearsal, cells, **options)
         return Driver(cells, self.seed, **options)
+
+    def other_driver(self, plans: Mapping[int, Plan], replicates: int) -> Driver:
+        """A driver for some cells' models under other plans, which are given by cell. It runs no procedure."""
+        cells = [Cell(plan, self._cells[cell].numbers) for cell, plan in plans.items()]
+        return Driver(cells, self.seed, replicates=replicates, **self._options)
 
 
 def data_set(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hdlss_jax._checks import InputError, choice, flag
+from hdlss_jax._text import html_table, with_error
 from hdlss_jax.engine.fields import FIELD_AXES, FIELDS, Fields, leading_entries
 from hdlss_jax.engine.large_n import large_n_note, proportional_means
 from hdlss_jax.model.classes import Population, models_of
@@ -228,11 +230,28 @@ class Result(Fields[np.ndarray]):
         count = f"{self.replicates:,} replicate{'s' * (self.replicates > 1)}"
         return f"{count} at {setting}: method {self.method} on {self.device}"
 
+    def _repr_html_(self) -> str:
+        """For a notebook: the means of the leading fields and of the statistics. It does not compute the limit."""
+        shown = [*self._shown_entries()]
+        for name in self.statistics:
+            numbers = (number for whole in self._statistic_entries(name) for number in whole.numbers())
+            shown += itertools.islice(numbers, _MOST_IN_REPR)
+        rows = []
+        for entry in map(Entry.without_missing, shown):
+            table = estimates(entry, errors.named_quantiles(errors.QUANTILES))
+            label = entry.label + f" ({entry.missing:,} are NaN)" * bool(entry.missing)
+            rows.append([label, *(with_error(*estimate) for estimate in table.values())])
+        header = ["", "mean (standard error)", "sd", *errors.named_quantiles(errors.QUANTILES)]
+        return html_table([header], rows, [self.headline, repr(self.model), *filter(None, [self.note])])
+
+    def _shown_entries(self) -> Iterator[Entry]:
+        for name, count in (("eigenvalues", self._model.m + 1), ("angles", self._model.m)):
+            yield from self._field_entries(name, min(count, _MOST_IN_REPR), with_limit=False)
+
     def __repr__(self) -> str:
         lines = [self.headline, repr(self.model)]
-        for name, count in (("eigenvalues", self._model.m + 1), ("angles", self._model.m)):
-            for entry in self._field_entries(name, min(count, _MOST_IN_REPR), with_limit=False):
-                value, se = entry.mean()
-                reason = " (its variance is infinite)" * math.isinf(se)
-                lines.append(f"  {entry.label:15} mean {value:<12.6g} ± {se:.2g}{reason}")
+        for entry in self._shown_entries():
+            value, se = entry.mean()
+            reason = " (its variance is infinite)" * math.isinf(se)
+            lines.append(f"  {entry.label:15} mean {value:<12.6g} ± {se:.2g}{reason}")
         return "\n".join([*lines, self.note] if self.note else lines)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hdlss_jax.montecarlo import errors
+from hdlss_jax.montecarlo.control import controlled_mean
 from hdlss_jax.montecarlo.errors import Estimate
 from hdlss_jax.montecarlo.moments import Orders, order_from_values
 
@@ -32,6 +33,7 @@ class Entry:
         target: a field's limit or a statistic's truth, of shape (R,), if there is one.
         known_orders: from which moments are infinite; None if the law is unknown, as a statistic's is.
         missing: how many replicates were left out for being NaN.
+        control: of shape (R,), the limit less its mean, if the study has that.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Entry:
     target: np.ndarray | None = None
     known_orders: Orders | None = None
     missing: int = 0
+    control: np.ndarray | None = None
 
     @property
     def label(self) -> str:
@@ -70,7 +73,8 @@ class Entry:
         if not missing:
             return self
         target = None if self.target is None else self.target[self.present]
-        return dataclasses.replace(self, values=self.values[self.present], target=target, missing=missing)
+        # Over only some of the replicates, the control's mean is no longer 0.
+        return dataclasses.replace(self, values=self.values[self.present], target=target, missing=missing, control=None)
 
     @functools.cached_property
     def orders(self) -> Orders:
@@ -93,6 +97,11 @@ class Entry:
         """Of an interval."""
         return self.values[:, 1] - self.values[:, 0]
 
+    @property
+    def covers(self) -> np.ndarray:
+        """1 where an interval holds its truth, and 0 elsewhere."""
+        return 1.0 * ((self.values[:, 0] <= self.target) & (self.target <= self.values[:, 1]))
+
     def mean_of(self, terms: np.ndarray, order: float) -> Estimate:
         """The mean of terms made from this entry. A user's statistic may be a rare event, as no field is."""
         return (errors.mean_allowing_rare_events if self.is_statistic else errors.mean)(terms, order)
@@ -100,6 +109,12 @@ class Entry:
     def mean(self) -> Estimate:
         """Of the values."""
         return self.mean_of(self.values, self.orders.values)
+
+    def controlled_mean(self) -> tuple[Estimate, np.ndarray]:
+        """The mean with the control's help, if there is one; and what the control leaves of the values."""
+        if self.control is None:
+            return self.mean(), self.values
+        return controlled_mean(self.values, self.control, self.mean())
 
 
 def is_rounding(error: float, size: float) -> bool:
@@ -117,10 +132,13 @@ def _against_target(entry: Entry, target: np.ndarray, ordered: np.ndarray) -> di
     kolmogorov = Estimate()
     if not is_rounding(rmse.value, size):
         kolmogorov = errors.mean_allowing_rare_events(errors.kolmogorov_terms(entry.values, target, ordered))
-    return {"limit": errors.mean(target, orders.target), "bias": bias, "rmse": rmse, "kolmogorov": kolmogorov}
+    table = {"limit": errors.mean(target, orders.target)}
+    if entry.control is not None:  # the limit's mean as the control has it, from a formula or from extra replicates
+        table["controlled_limit"] = errors.mean(target - entry.control, orders.target)
+    return table | {"bias": bias, "rmse": rmse, "kolmogorov": kolmogorov}
 
 
-def estimates(entry: Entry, quantiles: Mapping[str, float]) -> dict[str, Estimate]:
+def estimates(entry: Entry, quantiles: Mapping[str, float], controlled: bool = False) -> dict[str, Estimate]:
     """Every estimate for an entry that has no NaN, by name. `quantiles` maps labels to probabilities."""
     x, target = entry.values, entry.target
     if not len(x):
@@ -129,10 +147,11 @@ def estimates(entry: Entry, quantiles: Mapping[str, float]) -> dict[str, Estimat
         if entry.role == "interval":
             table = {"width": entry.mean_of(entry.widths, entry.orders.values)}
             if target is not None:
-                table["coverage"] = entry.mean_of(1.0 * ((x[:, 0] <= target) & (target <= x[:, 1])), math.inf)
+                table["coverage"] = entry.mean_of(entry.covers, math.inf)
             return table
         ordered = np.sort(x)
-        table = {"mean": entry.mean(), "sd": errors.standard_deviation(x, entry.orders.values)}
+        table = {"mean": entry.mean()} | ({"controlled": entry.controlled_mean()[0]} if controlled else {})
+        table["sd"] = errors.standard_deviation(x, entry.orders.values)
         table |= {label: errors.quantile(ordered, p) for label, p in quantiles.items()}
         table |= {} if target is None else _against_target(entry, target, ordered)
     if entry.role == "statistic" and ordered[0] == ordered[-1]:  # it may yet vary, by any amount

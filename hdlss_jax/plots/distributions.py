@@ -14,13 +14,14 @@ from hdlss_jax.engine.fields import FIELDS, Fields
 from hdlss_jax.engine.large_n import fails_for
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.arguments import as_numbers
+from hdlss_jax.limits.at_dimension import field_law, frozen_model
 from hdlss_jax.limits.laws import from_sample
 from hdlss_jax.model.classes import models_of
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.plots.borrowed import Borrowed, SciPyLaw
 from hdlss_jax.plots.style import axes, line_style, plain, subscript
 
 _MOST_MARKERS = 2000  # in a Q–Q plot; more would only overlap
-_SPIKE_RANGE = 1e8  # `hd.limits` solves W′W as it is, which keeps half the digits of a spike this far below the first
 _GIVEN = "Limit as d → ∞"
 _PROPORTIONAL = "Limit as n grows with d"
 
@@ -34,20 +35,10 @@ class _Comparison(NamedTuple):
 
 
 def _law_of_limit(result: Result, field: str, i: int, j: int, unit: float) -> limits.Law:
-    """The law of `result.limit`, with eigenvalues in this unit.
-
-    That is Theorem 2's law for the model at α = 1 which has the same spikes and the same tail sum as
-    this one has at this d. Where `hd.limits` cannot serve that model, the result's own replicates do.
-    """
-    model = models_of(result.model)[0]
-    options: dict[str, int] = {"n": result.n, "center": result.center}
-    spikes, noise = model.eigenvalues(result.d) / unit, model.tail_sum(result.d) / unit
-    options |= {} if field.endswith("distance") else {"component": i}
-    options |= {"direction": j} if field == "inner_products" else {}
-    if model is result.model and model.m and spikes.max() <= _SPIKE_RANGE * spikes.min():
+    """The law of `result.limit`, with eigenvalues in this unit: from theory, or else from the result's replicates."""
+    if isinstance(result.model, SpikedModel) and (frozen := frozen_model(result.model, result.d, unit)):
         with contextlib.suppress(InputError):
-            frozen = SpikedModel(tuple(spikes), 1, noise, scores=model.scores, spike_scores=model.spike_scores)
-            return getattr(limits, field.removesuffix("s"))(frozen, **options)
+            return field_law(frozen, field, result.n, result.center, i, j)
     return from_sample(_with_three_axes(result.limit, field)[:, i, j] / (unit if field == "eigenvalues" else 1))
 
 
@@ -97,19 +88,23 @@ def _comparison(
     field: str,
     component: int,
     direction: int | None,
-    law: limits.Law | Literal["proportional"] | None,
+    law: limits.Law | SciPyLaw | Literal["proportional"] | None,
     label: str | None,
 ) -> _Comparison:
+    law = law if isinstance(law, limits.Law | str | None) else Borrowed(law)
     if isinstance(data, Result) and law == "proportional":
         comparison = _with_proportional_law(data, field, component)
-    elif isinstance(data, Result) and isinstance(law, limits.Law | None):
+    elif isinstance(data, Result) and not isinstance(law, str):
         comparison = _from_result(data, field, component, direction, law)
     elif isinstance(law, limits.Law) and not isinstance(data, Result):
         comparison = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated", _GIVEN)
     else:
-        raise InputError(f"law must be a law from hd.limits, which an array of values needs; got {brief(law)}")
+        raise InputError(f"law must be a law from hd.limits or SciPy, which an array of values needs; got {brief(law)}")
     if not (comparison.values.size and np.isfinite(comparison.values).all()):
         raise InputError("data must hold at least one value, and all must be finite")
+    if isinstance(law, Borrowed):
+        quantity = comparison.quantity if isinstance(data, Result) else "Value"
+        comparison = comparison._replace(quantity=quantity, law_label=plain(law.description))
     kind = f" ({comparison.law.kind})" * (comparison.law.kind in ("empirical", "point mass"))
     values_label = comparison.values_label if label is None else plain(label)
     return comparison._replace(values_label=values_label, law_label=comparison.law_label + kind)
@@ -135,7 +130,7 @@ def histogram(
     *,
     component: int = 0,
     direction: int | None = None,
-    law: limits.Law | Literal["proportional"] | None = None,
+    law: limits.Law | SciPyLaw | Literal["proportional"] | None = None,
     bins: int | None = None,
     label: str | None = None,
     ax: Axes | None = None,
@@ -146,8 +141,8 @@ def histogram(
         data: a result of `hd.simulate`; or an array of values, with their `law`.
         field: which field of a result. Eigenvalues are divided by max(d^α, d).
         component, direction: which entry of the field, from 0. `direction` is for inner products.
-        law: a law from `hd.limits`, for d → ∞. By default it is the law of `result.limit`, which the
-            result's summary shows too: the tail's noise is replaced by its mean at the result's own d.
+        law: a law from `hd.limits`, for d → ∞, or a continuous one from SciPy. By default it is the law of
+            `result.limit`, as in the summary: the tail's noise is replaced by its mean at the result's own d.
             "proportional" gives the first eigenvalue's law as n grows with d, and leaves its values undivided.
         bins: how many; by default from the number of values. They leave out 0.1% at each end.
         label: of the values, in the legend.
@@ -187,7 +182,7 @@ def qq(
     *,
     component: int = 0,
     direction: int | None = None,
-    law: limits.Law | Literal["proportional"] | None = None,
+    law: limits.Law | SciPyLaw | Literal["proportional"] | None = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:

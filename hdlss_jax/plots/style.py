@@ -10,6 +10,8 @@ from hdlss_jax._checks import InputError
 _COLOURS = ("#0072B2", "#E69F00", "#000000", "#56B4E9", "#D55E00", "#009E73", "#CC79A7")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+SERIES = "series"  # the `gid` of a line of simulated values, so that a later call on the same axes can count them
+_UNLABELLED = "_child", "_container", "_nolegend_"  # how matplotlib's own labels start
 
 
 def line_style(i: int, **changes: object) -> dict[str, Any]:
@@ -20,6 +22,24 @@ def line_style(i: int, **changes: object) -> dict[str, Any]:
         "marker": _MARKERS[i % len(_MARKERS)],
         **changes,
     }
+
+
+def series_drawn(ax: Axes) -> int:
+    """How many lines of simulated values the axes already hold."""
+    return sum(line.get_gid() == SERIES for line in ax.lines)
+
+
+def legend(ax: Axes) -> None:
+    """A legend with each label once. Unlike matplotlib's own, it keeps a user's label that starts with "_"."""
+    artists: list[Any] = [*ax.containers, *ax.lines, *ax.patches, *ax.collections]
+    labelled = {str(artist.get_label()): artist for artist in artists if artist.get_label()}
+    labels = [label for label in labelled if not label.startswith(_UNLABELLED)]
+    if not labels:
+        return
+    look: dict[str, Any] = {"fontsize": "small", "handlelength": 3, "edgecolor": "none"}
+    drawn = ax.legend([labelled[label] for label in labels], ["."] * len(labels), **look)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        text.set_text(label)
 
 
 def axes(ax: Axes | None = None) -> Axes:

@@ -16,6 +16,7 @@ from hdlss_jax.engine.result import chosen_variables
 from hdlss_jax.model import scores, tails
 from hdlss_jax.montecarlo.moments import Orders, eigenvalue_orders
 from hdlss_jax.montecarlo.summary import Entry
+from hdlss_jax.studies.control import CONTROL
 from hdlss_jax.studies.grid import MODEL_AXES, grid_names
 from hdlss_jax.studies.schema import REPLICATE
 from hdlss_jax.studies.storage import row_blocks
@@ -132,8 +133,10 @@ def _read(variable: xr.Variable, offsets: list[int]) -> np.ndarray:
 def _known_orders(name: str, column: _Column) -> Orders | None:
     if name != "eigenvalues":
         return Orders() if name in FIELDS else None  # those are bounded
-    laws = column.place.laws if column.place.is_plain else None
-    return laws and eigenvalue_orders(column.index[0], column.place.m, *laws)
+    laws = column.place.laws
+    orders = laws and eigenvalue_orders(column.index[0], column.place.m, *laws)
+    # Elsewhere the coordinates may not say all of the model, but heavy scores still give an infinite variance.
+    return orders if column.place.is_plain or (orders and orders.values <= 2) else None
 
 
 def _has_padding(ds: xr.Dataset) -> bool:
@@ -142,46 +145,67 @@ def _has_padding(ds: xr.Dataset) -> bool:
     return "n" not in ds.coords or ds.variables["n"].size > 1 or any(np.isnan(first.values).any() for first in firsts)
 
 
+def has_classes(ds: xr.Dataset) -> bool:
+    """Whether a study is of `Classes`. `population_eigenvalues` then leaves out what their means add."""
+    return any(part.startswith("means=") for part in ds.attrs.get("model", "").split("; "))
+
+
+def has_controls(ds: xr.Dataset) -> bool:
+    """Whether a study was made with `control=True`, and still has some of its controls."""
+    return any(variable.attrs.get("role") == CONTROL for variable in ds.variables.values())
+
+
 def variable_entries(
-    ds: xr.Dataset, name: str, count: int | None = None, along: str | None = None
+    ds: xr.Dataset, name: str, count: int | None = None, along: str | None = None, only: tuple[int, ...] | None = None
 ) -> Iterator[tuple[Place, Entry]]:
-    """One variable's entries, cell by cell; or with the dimension `along` changing fastest."""
-    role, columns = ds.variables[name].attrs["role"], _columns(ds, name, count)
+    """One variable's entries, or `only` one index, cell by cell; or with the dimension `along` changing fastest."""
+    role = ds.variables[name].attrs["role"]
+    columns = [column for column in _columns(ds, name, count) if only in (None, column.index)]
     if along:
         columns.sort(key=lambda x: ([at for dim, at in x.place.position.items() if dim != along], x.index))
     order = [dim for dim in ds.variables[name].dims if dim not in (REPLICATE, "bound")]
-    names = [key for key in (name, f"{'limit' if role == 'field' else 'truth'}_{name}") if key in ds]
-    pair = [ds.variables[key].transpose(REPLICATE, *order, ...) for key in names]
+    names = {"values": name, "target": f"{'limit' if role == 'field' else 'truth'}_{name}"}
+    names |= {CONTROL: f"{CONTROL}_{name}"} if has_controls(ds) else {}
+    stored = {part: ds.variables[key].transpose(REPLICATE, *order, ...) for part, key in names.items() if key in ds}
     replicates, padded = ds.sizes[REPLICATE], _has_padding(ds)
     check_room(f"a summary of {name}", _WORKING_COPIES * replicates, "take fewer replicates, with ds.isel")
-    entry_bytes = 8 * replicates * (len(pair) + (role == "interval"))
+    entry_bytes = 8 * replicates * (len(stored) + (role == "interval"))
     step = max(1, int(min(_PASS_BYTES, _PASS_SHARE * free_memory()) // entry_bytes))
     for start in range(0, len(columns), step):
         part = columns[start : start + step]
-        arrays = [_read(variable, [column.offset for column in part]) for variable in pair]
+        arrays = {key: _read(variable, [column.offset for column in part]) for key, variable in stored.items()}
         for row, column in enumerate(part):
             # Copies, so that an entry which its user still holds does not keep a whole pass in memory.
-            values, *target = (array[row].copy() for array in arrays)
+            own = {key: array[row].copy() for key, array in arrays.items()}
+            values, target = own["values"], own.get("target")
             if padded and any(column.index) and np.isnan(values).all():
                 continue
-            if role == "field" and target and np.isnan(target[0]).all():  # theory gives this cell no limit
-                target = []
+            if role == "field" and target is not None and np.isnan(target).all():  # theory gives this cell no limit
+                target = None
             orders = _known_orders(name, column)
-            yield column.place, Entry(name, column.index, role, values, target[0] if target else None, orders)
+            yield column.place, Entry(name, column.index, role, values, target, orders, control=own.get(CONTROL))
         del arrays
+
+
+def check_study(ds: object) -> None:
+    """Refuse anything but a study that has replicates."""
+    if not isinstance(ds, xr.Dataset) or REPLICATE not in ds.dims or "d" not in ds.coords:
+        raise InputError(f"ds must be a study from hd.study or hd.open_study, not {brief(ds)}")
+    if not ds.sizes[REPLICATE]:
+        raise InputError("ds has no finished replicates")
+
+
+def names_with_role(ds: xr.Dataset, *roles: str) -> list[str]:
+    """The variables that have one of these roles."""
+    return [str(name) for name in ds.data_vars if ds.variables[name].attrs.get("role") in roles]
 
 
 def entries(
     ds: xr.Dataset, fields: str | Iterable[str] | None = None, along: str | None = None
 ) -> Iterator[tuple[Place, Entry]]:
     """The entries of the variables that `fields` names; by default the leading ones, and every statistic."""
-    if not isinstance(ds, xr.Dataset) or REPLICATE not in ds.dims or "d" not in ds.coords:
-        raise InputError(f"ds must be a study from hd.study or hd.open_study, not {brief(ds)}")
-    if not ds.sizes[REPLICATE]:
-        raise InputError("ds has no finished replicates")
-    roles = {str(name): ds.variables[name].attrs.get("role") for name in ds.data_vars}
-    stored_fields = [name for name, role in roles.items() if role == "field"]
-    statistics = [name for name, role in roles.items() if role in ("statistic", "interval")]
+    check_study(ds)
+    stored_fields, statistics = names_with_role(ds, "field"), names_with_role(ds, "statistic", "interval")
     m = int(np.max(ds.variables["spike"].values)) + 1 if "spike" in ds.coords else 1
     for name, count in chosen_variables(fields, stored_fields, statistics, m).items():
         yield from variable_entries(ds, name, count, along)

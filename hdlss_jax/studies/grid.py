@@ -52,6 +52,13 @@ def grid_names(ds: xr.Dataset) -> tuple[str, ...]:
     return *json.loads(ds.attrs.get("design", "[]")), *AXES
 
 
+def varying_names(ds: xr.Dataset) -> list[str]:
+    """Those that do differ: d and n first, if they are dimensions, then the other dimensions, then the rest."""
+    names = dict.fromkeys(("d", "n", *grid_names(ds)))
+    varying = [name for name in names if name in ds.coords and len(np.unique(ds[name].values)) > 1]
+    return sorted(varying, key=lambda name: name not in ds.dims)
+
+
 def _levels(name: str, value: object, per_class: bool) -> Sequence[object] | None:
     """The values along a dimension, or None if `value` is just one."""
     if isinstance(value, str) and (name in ("sigma2", "tau2", "alpha", "n", "d") or value.count(":") == 2):

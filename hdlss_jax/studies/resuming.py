@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError
-from hdlss_jax.engine.driver import Driver
+from hdlss_jax.engine.hosts import Runner
+from hdlss_jax.studies.control import CONTROL
 from hdlss_jax.studies.grid import grid_names
 from hdlss_jax.studies.schema import COMPLETED, REPLICATE, Schema
 
@@ -35,9 +36,9 @@ def _has_layout(stored: xr.Dataset, schema: Schema) -> bool:
     return same_cells and same_shapes and COMPLETED in stored and bool(0 <= stored[COMPLETED] <= capacity)
 
 
-def _statistics_agree(stored: xr.Dataset, schema: Schema, driver: Driver) -> bool:
+def _statistics_agree(stored: xr.Dataset, schema: Schema, driver: Runner) -> bool:
     """Whether the statistics give their stored values, when the first replicates are run again."""
-    names = [name for name, variable in schema.variables.items() if variable.role not in ("field", "limit")]
+    names = [name for name, variable in schema.variables.items() if variable.role not in ("field", "limit", CONTROL)]
     changes = {name: 0 for name in names if schema.variables[name].role != "truth"}  # from one replicate to the next
     with contextlib.closing(driver.run(range(int(stored[COMPLETED])))) as batches:
         for batch in batches:
@@ -56,7 +57,7 @@ def _statistics_agree(stored: xr.Dataset, schema: Schema, driver: Driver) -> boo
     return True
 
 
-def check_resumable(path: Path, stored: xr.Dataset, schema: Schema, driver: Driver) -> None:
+def check_resumable(path: Path, stored: xr.Dataset, schema: Schema, driver: Runner) -> None:
     """Refuse a file that holds another study, or this one rearranged."""
     theirs, ours = (json.loads(source.attrs.get("identity", "{}")) for source in (stored, schema.frame))
     differing = [name for name in ours | theirs if theirs.get(name) != ours.get(name)]

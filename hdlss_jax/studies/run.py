@@ -14,9 +14,9 @@ import jax
 import xarray as xr
 
 from hdlss_jax._checks import check_path, check_replicates, check_room, flag, integer
-from hdlss_jax.engine.driver import Batch, Driver
+from hdlss_jax.engine.driver import Batch
 from hdlss_jax.engine.evaluation import Statistic, check_statistics
-from hdlss_jax.engine.hosts import Hosts
+from hdlss_jax.engine.hosts import Hosts, Runner
 from hdlss_jax.engine.jobs import Job
 from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.engine.progress import show_progress
@@ -25,10 +25,11 @@ from hdlss_jax.model.classes import Counts, Population
 from hdlss_jax.model.scores import ScoreLaw
 from hdlss_jax.model.tails import Tail
 from hdlss_jax.procedures.procedure import Procedure
+from hdlss_jax.studies.control import ControlledDriver, Controls
 from hdlss_jax.studies.grid import Numbers, make_grid
-from hdlss_jax.studies.schema import REPLICATE, Schema, make_schema
+from hdlss_jax.studies.schema import EXTRAS, REPLICATE, Schema, make_schema
 from hdlss_jax.studies.stopping import FIRST_ROUND, check_targets, needed_replicates
-from hdlss_jax.studies.storage import check_file_support, stored_seed
+from hdlss_jax.studies.storage import check_file_support, stored_number
 
 _USUAL_REPLICATES = 1000
 _MOST_REPLICATES = 10**7  # with `standard_error`, so that a target that is out of reach still ends
@@ -72,7 +73,7 @@ class MemoryStore:
         return self.schema.frame.assign(data).assign_attrs(status="complete")
 
 
-def _open_store(schema: Schema, driver: Driver, path: Path | None) -> contextlib.AbstractContextManager[Store]:
+def _open_store(schema: Schema, driver: Runner, path: Path | None) -> contextlib.AbstractContextManager[Store]:
     if path is None:
         return contextlib.nullcontext(MemoryStore(schema))
     check_file_support()
@@ -95,6 +96,7 @@ def study(
     spike_scores: ScoreLaw | Sequence[ScoreLaw | None] | None = None,
     replicates: float | None = None,
     standard_error: float | Mapping[str, float] | None = None,
+    control: bool = False,
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
     method: str = "auto",
@@ -125,6 +127,8 @@ def study(
         design: any further names that those functions take, each with a value or a list of them.
         replicates: how many, by default 1,000; with `standard_error`, the most, by default 1e7.
         standard_error: run until the mean of `angles`, or of each named variable, is this precise in every cell.
+        control: also estimate each mean with the limit as a control variate, which needs far fewer replicates
+            where d is large. `hd.summarize` gives it as `controlled`, and `standard_error` then applies to it.
         seed: if None, that of the file at `out`, or else a new one, which the result records.
         out: a NetCDF file to write as the study runs. The same call resumes it, and more replicates extend it.
         distributed: share the work among the processes of `jax.distributed`. All but process 0 return None.
@@ -133,7 +137,7 @@ def study(
 
     Returns:
         A dataset over `replicate` and the grid's dimensions. It has each field and its `limit_NAME`,
-        and each statistic and its `truth_NAME`.
+        and each statistic and its `truth_NAME`. With `control`, `control_NAME` is the limit less its mean.
 
     >>> from hdlss_jax import SpikedModel
     >>> ds = study(SpikedModel(), n=10, d=[1e3, 1e6], alpha=[0.5, 1, 2], replicates=50, seed=0)
@@ -152,18 +156,26 @@ def study(
     held = most if path is None and standard_error is None else 0
     check_replicates(held * len(grid.points), _TOO_LARGE)
     plans = [make_plan(point.model, n=point.n, d=point.d, test=point.test, **options) for point in grid.points]
-    check_memory(plans, held, _TOO_LARGE, 2)
+    check_memory(plans, held, _TOO_LARGE, 2 + flag("control", control))
     if seed is None:
-        seed = hosts.agree(lambda: found if path and (found := stored_seed(path)) is not None else secrets.randbits(32))
+        seed = hosts.agree(lambda: stored_number(path, "seed", secrets.randbits(32)))
 
     job = Job(
         [point.model for point in grid.points], plans, statistics, seed,
         device=device, kernel=kernel, threads=threads, batch_size=batch_size, compile=compile,
     )  # fmt: skip
-    make_driver = functools.partial(job.driver, with_limits=True)
+    controls, extras = Controls(job) if control else None, None
+    if controls:  # a file keeps its own number of extra replicates, whatever a later release would choose
+        best = controls.extras(job.driver(1, with_limits=True).seconds)
+        extras = hosts.agree(lambda: stored_number(path, EXTRAS, best) or best)
+
+    def make_driver(replicates: int) -> Runner:
+        driver = job.driver(replicates, with_limits=True)
+        return ControlledDriver(driver, controls, extras or 0, replicates) if controls else driver
+
     count = most if standard_error is None else min(FIRST_ROUND, most)
     driver = make_driver(replicates=count)
-    schema = make_schema(grid, job, driver)
+    schema = make_schema(grid, job, driver, extras)
     targets = {} if standard_error is None else check_targets(standard_error, schema.variables)
     advice = binning_advice(grid.points[-1].model, plans[-1], statistics)
 

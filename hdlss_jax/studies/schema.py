@@ -10,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError, brief
-from hdlss_jax.engine.driver import Batch, CellFields, Driver
+from hdlss_jax.engine.driver import Batch, CellFields
 from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH
 from hdlss_jax.engine.fields import FIELD_AXES
+from hdlss_jax.engine.hosts import Runner
 from hdlss_jax.engine.jobs import Job
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.simulate import versions
@@ -20,11 +21,13 @@ from hdlss_jax.model.classes import Classes, models_of
 from hdlss_jax.model.growth import tail_growth
 from hdlss_jax.model.tails import Explicit
 from hdlss_jax.random.bits import STREAM_VERSION
+from hdlss_jax.studies.control import CONTROL
 from hdlss_jax.studies.grid import AXES, MODEL_AXES, Coordinate, Grid, Point, coordinates, describe
 
 FORMAT, FORMAT_VERSION = "hdlss_jax study", 1
 _STATISTICS_VERSION = 2  # raise it when a built-in statistic is rewritten, so that stored ones are compared by value
 REPLICATE, COMPLETED = "replicate", "completed"
+EXTRAS = "control_replicates"  # the attribute of a study with controls: how many extra replicates each one has
 # `scores` and `spike_scores` are coordinates too, which name the laws.
 _RENAMED = {"scores": "pc_scores", "spike_scores": "spike_z"}
 
@@ -33,7 +36,7 @@ class Variable(NamedTuple):
     """A variable over replicates. `sizes` has its other dimensions, in order."""
 
     sizes: dict[str, int]
-    role: str  # "field", "limit", "statistic", "interval", "truth" or "failed"
+    role: str  # "field", "limit", "statistic", "interval", "truth", "failed" or "control"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,6 +71,7 @@ def _named(fields: CellFields, limit: CellFields) -> CellFields:
     named = {_RENAMED.get(name, name): fields[name] for name in FIELD_AXES if name in fields}
     named |= {f"limit_{_RENAMED.get(name, name)}": limit[name] for name in FIELD_AXES if name in limit}
     named |= fields.get(STATISTICS, {})
+    named |= {f"{CONTROL}_{_RENAMED.get(name, name)}": x for name, x in fields.get(CONTROL, {}).items()}
     return named | {f"{role}_{name}": x for role in (TRUTH, FAILED) for name, x in fields.get(role, {}).items()}
 
 
@@ -80,8 +84,8 @@ def _variables(grid: Grid, shapes: list[CellFields], intervals: dict[str, bool])
         if len(set(map(len, own))) > 1:
             raise InputError(f"statistics[{name!r}] must have the same number of axes in every cell")
         role, _, base = ("statistic", "", name) if name in intervals else name.partition("_")
-        role, base = (role, base) if role in ("statistic", "limit", TRUTH, FAILED) else ("field", name)
-        if role in ("field", "limit"):
+        role, base = (role, base) if role in ("statistic", "limit", TRUTH, FAILED, CONTROL) else ("field", name)
+        if role in ("field", "limit", CONTROL) and base in axes:
             dims = axes[base]
         else:
             interval = role == "statistic" and intervals[base]
@@ -135,9 +139,10 @@ def _intervals(job: Job) -> dict[str, bool]:
     return intervals
 
 
-def _check_names(grid: Grid, job: Job, settings: Collection[str]) -> None:
+def _check_names(grid: Grid, job: Job, settings: Collection[str], controlled: bool) -> None:
     taken = {*settings, *AXES, *_RENAMED.values(), REPLICATE, COMPLETED, "bound", "."}.union(*FIELD_AXES.values())
     taken |= {f"{FAILED}_{name}" for name in job.statistics.procedures}
+    taken |= {f"{CONTROL}_{_RENAMED.get(name, name)}" for name in (*FIELD_AXES, *_intervals(job)) if controlled}
     users = [(name, "statistics") for name in _intervals(job)] + [(name, "a design") for name in grid.other_names]
     for name, user in users:
         reserved = name in taken or name in FIELD_AXES or re.search(r"^(limit|truth)_|_axis\d+$", name)
@@ -153,15 +158,18 @@ def _populations(grid: Grid) -> dict[str, str]:
     return {"model": hashlib.sha256(repr([point.model for point in grid.points]).encode()).hexdigest()[:16]}
 
 
-def make_schema(grid: Grid, job: Job, driver: Driver) -> Schema:
-    """The schema of a study whose driver runs each of the job's plans, and then each plan's limit."""
+def make_schema(grid: Grid, job: Job, driver: Runner, extras: int | None = None) -> Schema:
+    """The schema of a study whose driver runs each of the job's plans, and then each plan's limit.
+
+    `extras` is how many extra replicates each replicate's control has, or None for a study with no controls.
+    """
     plans, procedures, layout = job.plans, job.statistics.procedures, job.plans[0].layout
     # Cells with one layout have one shape, but for what their procedures give.
     examples = {cell if procedures else (x.layout, x.components, x.statistics): cell for cell, x in enumerate(plans)}
     shapes = [_named(driver.shapes(cell), driver.shapes(len(plans) + cell)) for cell in examples.values()]
     settings = _settings(grid, plans)
     coords = coordinates(grid) | settings
-    _check_names(grid, job, settings)
+    _check_names(grid, job, settings, extras is not None)
 
     traced = {(x.name, x.identity, x.interval) for plan in plans for x in plan.statistics}
     every = sorted(traced | {(name, x.identity, x.interval) for name, x in procedures.items()})
@@ -178,6 +186,7 @@ def make_schema(grid: Grid, job: Job, driver: Driver) -> Schema:
         "directions": [plan.layout.q for plan in plans],
         "keep": plans[0].keep,
         "statistics": every,
+        **({} if extras is None else {CONTROL: True}),
     }
     first = grid.points[0]
     fixed = [f"{name}={describe(first.labels[name])}" for name in MODEL_AXES if not coords[name][0]]
@@ -198,6 +207,7 @@ def make_schema(grid: Grid, job: Job, driver: Driver) -> Schema:
         "identity": json.dumps(identity),
     }
     attrs |= {"design": json.dumps(grid.other_names)} if grid.other_names else {}
+    attrs |= {} if extras is None else {EXTRAS: extras}
     variables = _variables(grid, shapes, _intervals(job))
     for variable in variables.values():  # so that a slice of the dataset keeps its numbering
         coords |= {

@@ -35,7 +35,8 @@ def _growth(entry: Entry, target: float) -> float:
     x = entry.values
     if not np.isfinite(x).all():
         raise InputError(f"standard_error cannot be met: {entry.name} is not finite in some replicates")
-    se, spread = entry.mean().se, errors.standard_deviation(x)
+    (_, se), residuals = entry.controlled_mean()
+    spread = errors.standard_deviation(residuals)
     if math.isinf(se) and (entry.known_orders or len(x) >= _CONVINCING):
         raise InputError(f"standard_error cannot be met: {entry.label} has infinite variance; give replicates instead")
     # Allow for twice the standard error's own error, or a run would stop whenever that was low by chance.

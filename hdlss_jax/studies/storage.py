@@ -122,9 +122,9 @@ def open_study(path: str | os.PathLike[str]) -> xr.Dataset:
     return study
 
 
-def stored_seed(path: Path) -> int | None:
-    """The seed of the study at `path`, if there is a file."""
-    if not path.exists():
-        return None
+def stored_number(path: Path | None, name: str, default: int) -> int:
+    """An attribute of the study at `path`, such as its seed; or the default, if there is no file or it has none."""
+    if path is None or not path.exists():
+        return default
     with open_file(path) as ds:
-        return int(ds.attrs["seed"])
+        return int(ds.attrs.get(name, default))

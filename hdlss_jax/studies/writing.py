@@ -21,7 +21,8 @@ import numpy as np
 import xarray as xr
 
 from hdlss_jax._checks import InputError
-from hdlss_jax.engine.driver import Batch, Driver
+from hdlss_jax.engine.driver import Batch
+from hdlss_jax.engine.hosts import Runner
 from hdlss_jax.studies.lock import sole_writer
 from hdlss_jax.studies.resuming import check_resumable, rewritten
 from hdlss_jax.studies.schema import COMPLETED, REPLICATE, Schema
@@ -60,7 +61,7 @@ def _sync(file: BinaryIO) -> None:
 class FileStore:
     """Replicates written to a file as they come. Use it through `file_store`."""
 
-    def __init__(self, schema: Schema, driver: Driver, path: Path, confirm_lock: Callable[[], None]) -> None:
+    def __init__(self, schema: Schema, driver: Runner, path: Path, confirm_lock: Callable[[], None]) -> None:
         self.schema, self.path, self._confirm_lock = schema, path, confirm_lock
         self.completed = self._committed = self._capacity = 0
         self._row_bytes = {name: 8 * math.prod(variable.shape) for name, variable in schema.variables.items()}
@@ -147,7 +148,7 @@ class FileStore:
 
 
 @contextlib.contextmanager
-def file_store(schema: Schema, driver: Driver, path: Path) -> Iterator[FileStore]:
+def file_store(schema: Schema, driver: Runner, path: Path) -> Iterator[FileStore]:
     """The store at `path`, for one writer at a time. However the block ends, finished replicates are kept."""
     if not path.parent.is_dir():
         raise InputError(f"out={path} is in a folder that does not exist")
