@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import sys
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
@@ -12,9 +13,10 @@ from typing import Any
 import gpu_peers
 import numpy as np
 
+import hdlss_jax as hd
 from hdlss_jax.backend.devices import find_devices
 from hdlss_jax.bench import stages
-from hdlss_jax.bench.suite import describe
+from hdlss_jax.bench.suite import describe, row_of
 from hdlss_jax.bench.timing import Timing, Work, kernel_work, time_together
 from hdlss_jax.engine import selection
 from hdlss_jax.engine.streams import Stream, choose_tiling, sum_rows
@@ -68,27 +70,57 @@ class Parts:
             return float(np.einsum("rii->", np.asarray(work.run(work.least))))
 
         exact = trace(None, True)
-        for name, blocking in (("fused", Blocking()), ("xla", None)):
+        for name, blocking in (
+            ("fused", Blocking()),
+            ("fused, polynomials", Blocking(polynomials=True)),
+            ("xla", None),
+        ):
             bias = trace(blocking) / exact - 1
             yield {"kernel": name, "n": 32, "d": d, "bias": bias, "target met": abs(bias) <= MAX_BIAS}
 
-    def exact(self) -> Rows:
-        """One spike, n = 20, the leading component, against PyTorch's Bartlett sampler."""
+    def _exact_race(self, m: int, every: bool, target: float | None) -> dict[str, Any]:
         n, d, batches = 20, 10**6, (2**12, 2**14) if self.gpu else (256,)
-        ours = stages.exact_stage(n, d, self.device)
-        theirs = [Work(gpu_peers.torch_bartlett(n, d, batch, self.gpu), batch) for batch in batches]
-        mine, *others = self._time([ours.work, *theirs], 0.3, 5)
-        best = max(others, key=lambda timing: timing.rates(1)[1])
-        a, b = np.column_stack([mine.result.eigenvalues[:, 0], mine.result.inner_products[:, 0, 0]]), best.result
-        agree = bool(np.all(abs(a.mean(0) - b.mean(0)) < 6 * a.std(0) * (1 / len(a) + 1 / len(b)) ** 0.5))
-        rate, ratio = mine.rates(1)[1], mine.rates(1)[1] / best.rates(1)[1]
-        yield {
-            "n": n,
-            "replicates/s": {"hdlss_jax": mine.rates(1), "PyTorch": best.rates(1)},
-            "ratio": ratio,
-            "correct": agree,
-            "target met": agree and ratio >= 10 and rate >= 5e7,
+        ours = stages.exact_stage(n, d, self.device, "auto", m, every)
+        peers = [(name, batch) for name in gpu_peers.BARTLETT for batch in batches if m == 1]
+        theirs = [Work(gpu_peers.BARTLETT[name](n, d, batch, self.gpu), batch) for name, batch in peers]
+        mine, *others = self._time([ours.work, *theirs], 0.3, 3)
+        row = row_of(ours, mine, n, d) | {"left to the host": mine.result.fallbacks / mine.count}
+        if target is None:
+            return row
+        a = np.column_stack([mine.result.eigenvalues[:, 0], mine.result.inner_products[:, 0, 0]])
+        for b in (timing.result for timing in others):
+            row["correct"] &= bool(np.all(abs(a.mean(0) - b.mean(0)) < 6 * a.std(0) * (1 / len(a) + 1 / len(b)) ** 0.5))
+        rates = {f"{name}, batch {batch}": timing.rates(1) for (name, batch), timing in zip(peers, others, strict=True)}
+        rate, ratio = mine.rates(1)[1], mine.rates(1)[1] / max(quartiles[1] for quartiles in rates.values())
+        return row | {"peers": rates, "ratio": ratio, "target met": row["correct"] and ratio >= 10 and rate >= target}
+
+    def exact(self) -> Rows:
+        """n = 20: one component, all of them, and three spikes. One spike races the libraries' Bartlett samplers."""
+        for case in ((1, False, 2e8), (1, True, 3e7), (3, True, None)):
+            yield self._attempt(self._exact_race, *case)
+
+    def _against_the_cores(self, call: Callable[..., Any]) -> dict[str, Any]:
+        def seconds(device: Any) -> list[float]:
+            return [timeit.timeit(lambda: call(seed=0, device=device, progress=False), number=1) for _ in range(2)]
+
+        # The default goes first, so that it finds nothing compiled.
+        times = {"default": seconds(None), "cpu": seconds("cpu"), "card": seconds(self.device)}
+        met = times["cpu"][0] < 1 or times["default"][0] <= 1.1 * times["cpu"][0]  # the slack is for a tie
+        return {"seconds, first call and second": times, "target met": met}
+
+    def jobs(self) -> Rows:
+        """Whole calls, the first included: by default, on this machine's cores, and sent to the card."""
+        scale, power = 1 if self.gpu else 1e-3, hd.SpikedModel(tail=hd.tails.PowerLaw(0.5))
+        study = {"n": 20, "d": "1e2:1e6:5" if self.gpu else [100, 1000], "alpha": "0.5:1.5:3", "replicates": 200}
+        calls = {
+            "the README's study": lambda **options: hd.study(power, **study, **options),
+            "streamed": functools.partial(hd.simulate, power, n=20, d=1e7 * scale, replicates=1 + 1000 * scale),
+            "three spikes": functools.partial(
+                hd.simulate, hd.SpikedModel((3, 2, 1)), n=20, d=1e6, replicates=1e7 * scale
+            ),
         }
+        for name, call in calls.items():
+            yield {"job": name} | self._attempt(self._against_the_cores, call)
 
     def _screen(self, peer: gpu_peers.Peer, accuracy: dict[str, Any]) -> dict[str, Any]:
         if "failed" in accuracy or not (accuracy["error"] <= MAX_ERROR and abs(accuracy["bias"]) <= MAX_BIAS):
@@ -119,7 +151,7 @@ class Parts:
             "entries/s": {"hdlss_jax": mine.rates(n * d)} | rates,
             "ratio": ratio,
             "correct": correct,
-            "target met": correct and len(rates) == 3 and ratio >= 2 and (n not in (32, 64) or rate >= 7e11),
+            "target met": correct and len(rates) == 3 and ratio >= 2.5 and (n not in (32, 64) or rate >= 1e12),
             "settings": {f"{peer.library}, {peer.setting}, {peer.shape}": result for peer, result in screened},
         }
 
@@ -133,7 +165,7 @@ class Parts:
         d = 2**23 if self.gpu else 1000
         cases = [(n, Blocking(groups), 1) for n in (32, 128) for groups in (4, 1, 16)]
         cases += [(n, Blocking(strips=strips), 1) for n, strips in ((32, 2), (40, 1), (40, 2), (256, 4))]
-        cases += [(32, Blocking(), 0.25), (32, Blocking(), 4)]
+        cases += [(32, Blocking(), 0.25), (32, Blocking(polynomials=True), 1), (32, Blocking(), 4)]
 
         def rate(work: Work, entries: int) -> dict[str, Any]:
             return {"entries/s": self._time([work], 0.05, 3)[0].rates(entries)}

@@ -4,6 +4,7 @@ The peers are favoured: they stream a flat tail, so they apply no weights, and t
 """
 
 import functools
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -144,3 +145,23 @@ def torch_bartlett(n: int, d: int, batch: int, gpu: bool) -> Callable[[int], np.
         return torch.stack([values[:, -1] / n, cosine], 1)
 
     return lambda replicates: torch.cat([one() for _ in range(replicates // batch)]).cpu().numpy()
+
+
+def cupy_bartlett(n: int, d: int, batch: int, gpu: bool) -> Callable[[int], np.ndarray]:
+    """The same in CuPy, for which NumPy stands in when there is no GPU."""
+    xp = importlib.import_module("cupy" if gpu else "numpy")
+    rng, index = xp.random.default_rng(0), xp.arange(n)
+
+    def one() -> Any:
+        factor = xp.tril(rng.standard_normal((batch, n, n)), -1)
+        factor[:, index, index] = xp.sqrt(2 * rng.standard_gamma((d - 1 - index) / 2, (batch, n)))
+        spike = rng.standard_normal((batch, n, 1)) * d**0.5
+        values, vectors = xp.linalg.eigh(factor @ factor.swapaxes(1, 2) + spike * spike.swapaxes(1, 2))
+        cosine = abs((vectors[:, :, -1] * spike[:, :, 0]).sum(1)) / xp.sqrt(values[:, -1])
+        return xp.stack([values[:, -1] / n, cosine], 1)
+
+    host = xp.asnumpy if gpu else np.asarray
+    return lambda replicates: host(xp.concatenate([one() for _ in range(replicates // batch)]))
+
+
+BARTLETT = {"PyTorch": torch_bartlett, "CuPy": cupy_bartlett}

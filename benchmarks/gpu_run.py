@@ -1,7 +1,8 @@
-"""Everything that needs a GPU, in under 8 minutes: the tests, the peers, the bias, and a sweep of the sizes.
+"""Everything that needs a GPU, in under 10 minutes: the peers, the bias, whole jobs, the tests, and a sweep.
 
 Run: python benchmarks/gpu_run.py, from a source tree that need not be installed. It needs jax, numpy,
-scipy, chex, pytest, PyTorch and CuPy, and no network. With --rehearse it runs on the CPU at toy
+scipy, chex, pytest, threadpoolctl, PyTorch and CuPy, xarray for the study, and no network.
+With --rehearse it runs on the CPU at toy
 sizes, where the XLA path stands in for the fused kernel and NumPy for CuPy.
 
 Each part has its own process and time limit, and results are saved as they come, so that a part
@@ -19,9 +20,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 460
-# The share of the time that each part may take. What one leaves goes to those after it.
-PARTS = {"tests": 5, "bias": 1, "exact": 2, "stream": 8, "sweep": 3}
+SECONDS = 570
+# The share of the time that each part may take. What one leaves goes to those after it. The most informative go first.
+PARTS = {"exact": 4, "stream": 6, "bias": 1, "jobs": 6, "tests": 5, "sweep": 2}
 TEST_GROUPS = ("trial and Gaussian", "trial and not Gaussian", "not trial and stream", "not trial and not stream")
 
 
@@ -67,7 +68,7 @@ def main() -> None:
     deadline, parts = time.monotonic() + SECONDS, ["machine", *(p for p in PARTS if p in (options.only or PARTS))]
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
-        environment = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", **os.environ}
+        environment = dict(os.environ)
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several libraries and processes share the card
         if options.rehearse:
@@ -75,6 +76,7 @@ def main() -> None:
         for index, part in enumerate(parts):
             shares = [PARTS.get(name, 3) for name in parts[index:]]
             seconds = (deadline - time.monotonic()) * shares[0] / sum(shares)
+            environment["XDG_CACHE_HOME"] = f"{folder}/{part}"  # so that a first call finds no kernel on disk
             result = results[part] = run_part(part, seconds, Path(folder), environment, options.rehearse)
             print(f"== {part}: {result['seconds']} s", *map(json.dumps, result["rows"]), sep="\n")
             for outcome in result["processes"]:

@@ -14,15 +14,15 @@ from hdlss_jax.bench import compare, stages, suite, timing
 from hdlss_jax.cli.main import run
 from hdlss_jax.plots.bench import bench_figure
 
-N, D = 3, 70_000
-STAGES = ["draw", "gram", "eigensolve", "stream", "exact"]
+N, D = 4, 70_000
+STAGES = ["draw", "gram", "eigensolve", "stream", "exact", "all-components", "three-spikes", "study"]
 CPU = jax.devices("cpu")[0]
 
 
 @pytest.fixture(scope="module")
 def record():
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        assert run(["bench", "--quick", "--device", "cpu", "--n", "3,3", "--d", "7e4", "--json"]) == 0
+        assert run(["bench", "--quick", "--device", "cpu", "--n", "4,4", "--d", "7e4", "--json"]) == 0
     return json.loads(output.getvalue())
 
 
@@ -40,7 +40,7 @@ def test_the_record_is_complete(record):
         rates = row["replicates_per_s"]
         assert row["correct"]
         assert 0 < rates[0] <= rates[1] <= rates[2]
-        assert row["compile_s"] >= 0 and row["peak_bytes"] > 2**20 and row["share_of_ceiling"] > 0
+        assert row["first_call_s"] > row["compile_s"] >= 0 and row["peak_bytes"] > 2**20 and row["share_of_ceiling"] > 0
         if row["stage"] in ("draw", "gram", "stream"):
             assert row["entries_per_s"] == pytest.approx([rate * N * D for rate in rates])
     assert record["rows"][3]["kernel_reason"] == "the device is not a GPU"
@@ -71,6 +71,8 @@ def scaled(factor):
         (lambda *shape: stages.stream_stage(*shape, "auto"), scaled(1 + 1e-4)),
         (stages.exact_stage, scaled(1.1)),
         (stages.exact_stage, scaled(np.nan)),
+        (lambda *shape: stages.exact_stage(*shape, m=3, every=True), scaled([1, 1, 1, 1.01])),
+        (lambda *shape: stages.study_stage(*shape, "auto"), lambda ds: ds.assign(eigenvalues=ds.eigenvalues * 1.001)),
     ],
 )
 def test_each_check_catches_a_wrong_result(make, spoil):
@@ -86,7 +88,7 @@ def test_the_table_and_the_status_show_a_failed_check(record, monkeypatch, capsy
     monkeypatch.setattr("hdlss_jax.bench.run_bench", lambda **_: failed)
     assert run(["bench", "--plot", str(tmp_path / "rates.png")]) == 1
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert [line[-1] for line in lines if line and line[0] in STAGES] == ["ok", "FAILED", "ok", "ok", "ok"]
+    assert [line[-1] for line in lines if line and line[0] in STAGES] == ["ok", "FAILED"] + ["ok"] * 6
     assert (tmp_path / "rates.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -95,7 +97,7 @@ def test_comparison(record, tmp_path, capsys):
     for row in first["rows"]:
         row["replicates_per_s"] = [90, 100, 110]
     second = copy.deepcopy(first)
-    second["versions"]["jax"], second["rows"][3]["kernel"], second["rows"][4]["n"] = "9.9", "fused", 4
+    second["versions"]["jax"], second["rows"][3]["kernel"], second["rows"][4]["n"] = "9.9", "fused", 5
     for row, rates in zip(second["rows"], ([190, 200, 210], [40, 50, 60], [100, 108, 120]), strict=False):
         row["replicates_per_s"] = rates
     assert compare(first, first)["differences"] == []
@@ -103,12 +105,12 @@ def test_comparison(record, tmp_path, capsys):
     assert run(["bench", "--compare", *files, "--json", "--plot", str(tmp_path / "both.svg")]) == 0
     found = json.loads(capsys.readouterr().out)
     verdicts = [(row["ratio"], row["verdict"]) for row in found["rows"]]
-    assert verdicts == [(2, "faster"), (0.5, "slower"), (1.08, "same"), (1, "same")]
+    assert verdicts == [(2, "faster"), (0.5, "slower"), (1.08, "same")] + [(1, "same")] * 4
     assert found["differences"] == [
         f"jax differs: {jax.__version__} against 9.9",
-        "the kernel differs for stream at n=3, d=70000: xla against fused",
-        "exact at n=3, d=70000 is in the first run only",
-        "exact at n=4, d=70000 is in the second run only",
+        "the kernel differs for stream at n=4, d=70000: xla against fused",
+        "exact at n=4, d=70000 is in the first run only",
+        "exact at n=5, d=70000 is in the second run only",
     ]
     assert run(["bench", "--compare", *files]) == 0
     assert "Note: jax differs" in capsys.readouterr().out
@@ -117,9 +119,9 @@ def test_comparison(record, tmp_path, capsys):
 def test_the_plot_shows_the_medians(record):
     streaming, solving = bench_figure({"one": record}).axes
     medians = [bars.lines[0].get_ydata()[0] for ax in (streaming, solving) for bars in ax.containers]
-    draw, gram, solve, stream, exact = record["rows"]
+    draw, gram, solve, stream, *exact, _ = record["rows"]
     expected = [row["entries_per_s"][1] for row in (draw, gram, stream)]
-    assert medians == expected + [row["replicates_per_s"][1] for row in (solve, exact)]
+    assert medians == expected + [row["replicates_per_s"][1] for row in (solve, *exact)]
 
 
 @pytest.mark.parametrize(

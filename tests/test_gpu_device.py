@@ -5,6 +5,7 @@ import os
 import jax
 import numpy as np
 import pytest
+from cards import pose_as_a_card
 
 import hdlss_jax as hd
 from hdlss_jax.engine import selection
@@ -24,7 +25,9 @@ def cases(values):
 
 
 @pytest.fixture
-def gpu():
+def gpu(monkeypatch):
+    if REHEARSAL:
+        pose_as_a_card(monkeypatch)
     return jax.local_devices()[0]
 
 
@@ -33,6 +36,8 @@ def fusing(gpu, monkeypatch):
     if REHEARSAL:
         monkeypatch.setattr(selection, "device_obstacle", lambda device: None)
         monkeypatch.setattr(selection, "FUSED", sum_rows)
+        monkeypatch.setattr(selection, "POLYNOMIAL", sum_rows)
+        monkeypatch.setattr(selection, "FusedExact", lambda card: selection.solve_packed)
     if obstacle := selection.device_obstacle(gpu):
         pytest.skip(obstacle)
 
@@ -53,6 +58,22 @@ def assert_same(ours, theirs, d, tolerance):
 def test_fused_kernel_passes_its_trial(gpu, fusing, law, n):
     trial = run_trial(selection.FUSED, Stream(law, n, Tiling(8, 4, SEGMENT), True), Power(0.5), gpu)
     assert trial.fault is None
+
+
+def test_polynomials_pass_their_trial(gpu, fusing):
+    stream = Stream(S.Gaussian(), 20, Tiling(8, 4, SEGMENT), True)
+    assert run_trial(selection.POLYNOMIAL, stream, Power(0.5), gpu).fault is None
+
+
+@pytest.mark.parametrize(("m", "n"), cases([(1, 20), (2, 5), (3, 20), (3, 64)]))  # the last needs the main memory
+def test_exact_kernel_passes_its_trial_and_matches_the_cpu(gpu, fusing, m, n):
+    model, options = hd.SpikedModel((3, 2, 1)[:m]), {"n": n, "d": 10**6, "replicates": 1000, "seed": 1}
+    result, expected = (
+        hd.simulate(model, device=gpu, kernel="fused", **options),
+        hd.simulate(model, compile=False, **options),
+    )
+    assert (result.kernel, result.fallbacks < 10) == ("fused", True)
+    assert np.all(abs(result.eigenvalues - expected.eigenvalues) < 1e-4 * expected.eigenvalues.std(0))
 
 
 @pytest.mark.parametrize("kernel", cases(["fused", "xla"]))
@@ -77,15 +98,18 @@ def test_a_seed_streams_the_same_replicates_as_on_the_cpu(gpu, fusing, kernel):
 def test_exact_samplers_match_the_cpu(gpu, model, n, components):
     options = {"n": n, "d": 10**6, "replicates": 100, "seed": 1, "components": components}
     assert_same(
-        hd.simulate(model, device=gpu, **options), hd.simulate(model, device="cpu", threads=1, **options), 1e6, 1e-4
+        hd.simulate(model, device=gpu, kernel="xla", **options),
+        hd.simulate(model, device="cpu", threads=1, **options),
+        1e6,
+        1e-4,
     )
 
 
-@pytest.mark.parametrize("n", cases([32, 33]))  # the card's `eigh` changes its routine between these
+@pytest.mark.parametrize("n", cases([4, 33]))
 def test_tied_and_null_components_in_a_stream_of_few_rows(gpu, n):
     model, d = hd.SpikedModel(scores=S.Rademacher()), n + 2
-    result = hd.simulate(model, n=n, d=d, replicates=3, seed=1, device=gpu, threads=1)
-    exact = np.linalg.svd(hd.draw(model, n=n, d=d, seed=1, replicate=range(3)), compute_uv=False) ** 2 / n
+    result = hd.simulate(model, n=n, d=d, replicates=30, seed=1, device=gpu, threads=1)
+    exact = np.linalg.svd(hd.draw(model, n=n, d=d, seed=1, replicate=range(30)), compute_uv=False) ** 2 / n
     np.testing.assert_allclose(result.eigenvalues, exact, rtol=1e-8, atol=1e-12)
 
 

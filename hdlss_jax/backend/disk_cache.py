@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import importlib
 import os
 import pickle
 import platform
@@ -91,6 +92,8 @@ def load(entry: Path, device: jax.Device) -> jax.stages.Compiled | None:
         if hashlib.sha256(stored[_CHECKSUM:]).digest() == stored[:_CHECKSUM]:
             if b"lapack_" in stored:
                 _start_lapack()
+            if b"mosaic_gpu" in stored:  # this connects a card's fused kernels, likewise
+                importlib.import_module("jax.experimental.pallas.mosaic_gpu")
             parts = pickle.loads(stored[_CHECKSUM:])
             kernel = serialize_executable.deserialize_and_load(*parts, device.client, [device])  # type: ignore[call-arg]
             entry.touch()

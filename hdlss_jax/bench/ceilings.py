@@ -54,4 +54,7 @@ def best_rate(ceilings: dict[str, float], stage: str, n: int, d: int, kernel: st
     gram = n * (n + 1) * d / ceilings["float16" if kernel == "fused" else "float32"]  # half of a symmetric product
     solve = 4 / 3 * n**3 / ceilings["float64"]  # the reduction to tridiagonal form
     exact = 4 * n / ceilings["words"]  # 2n χ² draws, of two words each
-    return 1 / {"draw": draw, "gram": gram, "eigensolve": solve, "stream": draw + gram + solve, "exact": exact}[stage]
+    stream = draw + gram + solve
+    least = {"draw": draw, "gram": gram, "eigensolve": solve, "stream": stream, "exact": exact, "all-components": exact}
+    # Three spikes widen the band by two normals a row, and add two rows of their own. A study streams to d = 1e6.
+    return 1 / (least | {"three-spikes": 2 * exact, "study": stream * min(1e6 / d, 1)})[stage]

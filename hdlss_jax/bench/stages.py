@@ -1,5 +1,7 @@
 """What is timed at one n and d, each with a check of its result against an independent calculation."""
 
+import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,8 +13,10 @@ from jax import Array, lax
 from hdlss_jax.backend.devices import default_threads
 from hdlss_jax.backend.executables import compiled
 from hdlss_jax.backend.namespace import in_jax
+from hdlss_jax.backend.waits import without_waits
 from hdlss_jax.bench.timing import Work, kernel_work
 from hdlss_jax.engine.batches import compiled_solver
+from hdlss_jax.engine.draw import draw
 from hdlss_jax.engine.pipeline import Draws, compute_fields, parameters
 from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan, make_plan
 from hdlss_jax.engine.replicate import key
@@ -22,12 +26,15 @@ from hdlss_jax.engine.streams import side_by_side, stream_for
 from hdlss_jax.gram.stream import outer
 from hdlss_jax.linalg.policy import Processor, Solver
 from hdlss_jax.model.spiked import SpikedModel
+from hdlss_jax.model.tails import PowerLaw
 from hdlss_jax.random import rows
 from hdlss_jax.random.bits import CHUNK, SEGMENT, STEPS, U32, Lanes
 
 MODEL = SpikedModel()
 _SEED = 0
-_MOST_REPLICATES = 2**24  # their results fit in 1 GiB
+_MOST_ENTRIES = 2**27  # of one call's result: 1 GiB
+_CARD_MATRICES = 2048  # in a batch of full matrices, which is enough to fill a card
+_STUDY_D, _STUDY_REPLICATES = 10**6, {"gpu": 200, "cpu": 8}  # the README's, of which a CPU would take too long
 
 
 class Stage(NamedTuple):
@@ -103,16 +110,17 @@ def _eigenvalue_error(found: np.ndarray, spike: np.ndarray, tail: np.ndarray, d:
 
 def _solve(static: tuple[Plan, Solver], draws: Draws) -> dict[str, Array]:
     plan, solver = static
-    return compute_fields(plan.layout, solver, plan.constants, draws, parameters(MODEL))[0]
+    with without_waits() if solver.processor == "gpu" else contextlib.nullcontext():
+        return compute_fields(plan.layout, solver, plan.constants, draws, parameters(MODEL))[0]
 
 
 def eigensolve_stage(n: int, d: int, device: jax.Device) -> Stage:
     """From dense duals to every field of two components, which must match NumPy's `eigvalsh`."""
     plan = stream_plan(n, d)
-    solver = compiled_solver(plan, device, 1, alone=False)
+    solver = compiled_solver(plan, device, 1 if device.platform == "cpu" else _CARD_MATRICES, alone=False)
     batch, rng = solver.batch, np.random.default_rng(_SEED)
     spikes: Any = rng.standard_normal((1, n, batch))
-    tails: Any = np.resize(_wisharts(rng, n, d, 8), (batch, n, n))
+    tails: Any = np.resize(_wisharts(rng, n, d - 1, 8), (batch, n, n))
 
     def error(fields: dict[str, Array]) -> float:
         return _eigenvalue_error(np.asarray(fields["eigenvalues"])[-1], spikes[0, :, -1] * d**0.5, tails[-1], d, 1e-6)
@@ -122,25 +130,26 @@ def eigensolve_stage(n: int, d: int, device: jax.Device) -> Stage:
     )
 
 
-def _wisharts(rng: np.random.Generator, n: int, d: int, count: int) -> np.ndarray:
+def _wisharts(rng: np.random.Generator, n: int, df: int, count: int) -> np.ndarray:
     from scipy import stats
 
-    return stats.wishart(d - 1, np.eye(n)).rvs(count, rng)
+    return stats.wishart(df, np.eye(n)).rvs(count, rng)
 
 
-def _job(device: jax.Device, **options: Any) -> Work:
+def _job(model: SpikedModel, device: jax.Device, kernel: str, **options: Any) -> Work:
     """Calls of `simulate`, with counts that leave no chunk or batch part empty."""
-    plan = make_plan(MODEL, **{name: value for name, value in options.items() if name != "kernel"})
-    batch = compiled_solver(plan, device, 1).batch
+    plan, on_card = make_plan(model, **options), device.platform != "cpu"
+    batch = compiled_solver(plan, device, (_CARD_MATRICES if plan.streamed else math.inf) if on_card else 1).batch
+    # A card's batch would follow the count, and each new size would compile.
+    options |= {"device": device, "kernel": kernel, "batch_size": batch if on_card else None}
 
     def run(count: int) -> Result:
-        return simulate(MODEL, replicates=count, seed=_SEED, device=device, compile=True, progress=False, **options)
+        return simulate(model, replicates=count, seed=_SEED, compile=True, progress=False, **options)
 
-    long = plan.streamed and plan.d > FLOAT64_ROWS
-    least = (
-        stream_for(plan, batch, _processor(device)).tiling.replicates if long else batch * default_threads((device,))
-    )
-    return Work(run, least, _MOST_REPLICATES)
+    least = batch * default_threads((device,))
+    if plan.streamed and plan.d > FLOAT64_ROWS:
+        least = stream_for(plan, batch, _processor(device)).tiling.replicates
+    return Work(run, least, max(least, _MOST_ENTRIES // sum(map(math.prod, plan.shapes.values()))))
 
 
 def _replay(n: int, keys: Array, d: Array) -> tuple[Array, Array]:
@@ -163,20 +172,50 @@ def stream_stage(n: int, d: int, device: jax.Device, kernel: str) -> Stage:
             spike, tail = map(np.asarray, compiled(_replay, n, device)(keys, d))
         return _eigenvalue_error(result.eigenvalues[-1], spike * d**0.5, tail, d, 0.01)
 
-    return Stage("stream", _job(device, n=n, d=d, method="stream", components=2, kernel=kernel), 1, error)
+    return Stage("stream", _job(MODEL, device, kernel, n=n, d=d, method="stream", components=2), 1, error)
 
 
-def exact_stage(n: int, d: int, device: jax.Device) -> Stage:
-    """A whole exact `simulate` call for the leading component, whose means must match SciPy's Wishart sampler's."""
+def exact_stage(n: int, d: int, device: jax.Device, kernel: str = "auto", m: int = 1, every: bool = False) -> Stage:
+    """A whole exact `simulate` call, whose means must match those of SciPy's Wishart sampler.
+
+    It finds the leading component of m spikes, or `every` component.
+    """
+    sigma2, k = np.arange(m, 0, -1), n if every else 1
 
     def error(result: Result) -> float:
         count, rng = int(np.clip(2e6 // n**2, 8, 4000)), np.random.default_rng(_SEED)
-        spikes = rng.standard_normal((count, n, 1)) * d**0.5
-        values, vectors = np.linalg.eigh(spikes * spikes.mT + _wisharts(rng, n, d, count))
+        spikes = rng.standard_normal((count, n, m)) * np.sqrt(sigma2 * d)
+        values, vectors = np.linalg.eigh(spikes @ spikes.mT + _wisharts(rng, n, d - m, count))
         cosines = np.abs((vectors[:, None, :, -1] @ spikes)[:, 0, 0]) / np.sqrt(values[:, -1])
-        theirs = np.column_stack([values[:, -1] / n, cosines])
-        ours = np.column_stack([result.eigenvalues[:, 0], result.inner_products[:, 0, 0]])
+        theirs = np.column_stack([values[:, ::-1][:, :k] / n, cosines])
+        ours = np.column_stack([result.eigenvalues, result.inner_products[:, 0, 0]])
         spread = np.maximum(theirs.std(0), ours.std(0)) * (1 / count + 1 / len(ours)) ** 0.5
         return np.max(np.abs(ours.mean(0) - theirs.mean(0)) / (5 * spread))
 
-    return Stage("exact", _job(device, n=n, d=d, method="exact", components=1), 1, error)
+    name = "three-spikes" if m == 3 else "all-components" if every else "exact"
+    # Only the streamed job insists on a fused kernel, since the exact one serves fewer n.
+    job = _job(SpikedModel(tuple(sigma2)), device, "xla" if kernel == "xla" else "auto", n=n, d=d, components=k)
+    return Stage(name, job, 1, error)
+
+
+def study_stage(n: int, d: int, device: jax.Device, kernel: str) -> Stage:
+    """The README's study of five d by three α. One cell of its last replicate must match the SVD of its data."""
+    from hdlss_jax.studies.run import study  # only here, so that the other stages need no xarray
+
+    dimensions = np.unique(np.geomspace(min(100, d), min(d, _STUDY_D), 5).round()).tolist()
+    model, count = SpikedModel(tail=PowerLaw(0.5)), _STUDY_REPLICATES[_processor(device)]
+    options: dict[str, Any] = {"device": device, "kernel": "xla" if kernel == "xla" else "auto", "compile": True}
+
+    def run(count: int) -> Any:
+        return study(
+            model, n=n, d=dimensions, alpha=[0.5, 1, 1.5], replicates=count, seed=_SEED, progress=False, **options
+        )
+
+    def error(ds: Any) -> float:
+        middle = dimensions[len(dimensions) // 2]
+        x = draw(model, n=n, d=middle, seed=_SEED, replicate=count - 1)
+        exact = np.linalg.svd(x, compute_uv=False) ** 2 / n
+        found = ds.eigenvalues.sel(d=middle, alpha=1).values[-1, : len(exact)]
+        return np.max(np.abs(found / exact - 1)) / 1e-5  # a card's float32 draws differ in the last bit
+
+    return Stage("study", Work(run, count, count), 1, error)

@@ -29,6 +29,7 @@ class Work(NamedTuple):
 class Timing:
     """The measurements of one piece of work."""
 
+    first_seconds: float  # of the first call, which compiles
     compile_seconds: float
     count: int
     result: Any  # of the last round
@@ -84,7 +85,7 @@ def _warm_up(work: Work, device: jax.Device, seconds: float) -> Timing:
     while warm < 0.7 * seconds and count + work.least <= work.most:
         count = min(math.ceil(count * min(seconds / warm, 64) / work.least), work.most // work.least) * work.least
         warm, result = _timed(work, count)
-    return Timing(compiling, count, result, peak_bytes(device))
+    return Timing(cold, compiling, count, result, peak_bytes(device))
 
 
 def time_together(works: Sequence[Work], device: jax.Device, seconds: float, rounds: int) -> list[Timing]:

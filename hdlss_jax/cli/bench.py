@@ -55,6 +55,7 @@ def _line(row: dict[str, Any]) -> dict[str, Any]:
         "replicates/s": f"{middle:.2e}",
         "quartiles": f"{low / middle - 1:+.0%} {high / middle - 1:+.0%}",
         "ceiling %": float(f"{100 * row['share_of_ceiling']:.2g}"),
+        "first call s": round(row["first_call_s"], 1),
         "compile s": round(row["compile_s"], 1),
         "peak MiB": (row["peak_bytes"] or float("nan")) // 2**20,
         "check": "ok" if row["correct"] else "FAILED",
@@ -71,7 +72,7 @@ def _print_run(run: dict[str, Any]) -> None:
     print()
     for kernel, reason in dict.fromkeys((row["kernel"], row["kernel_reason"]) for row in run["rows"]):
         if reason:
-            print(f"Streamed with {kernel}: {reason}.")
+            print(f"Ran with {kernel}: {reason}.")
 
 
 def _print_comparison(comparison: dict[str, Any]) -> None:

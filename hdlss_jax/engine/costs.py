@@ -8,6 +8,7 @@ import collections
 import math
 from collections.abc import Hashable
 
+from hdlss_jax.engine.fused_exact import layout_obstacle
 from hdlss_jax.engine.plan import Layout, Plan
 from hdlss_jax.linalg import policy
 from hdlss_jax.model.scores import ScoreLaw
@@ -44,6 +45,12 @@ def task_seconds(on_gpu: bool) -> float:
     A card's takes half a second on the slowest. A faster one is given more replicates, once its pace is known.
     """
     return 0.5 * SLOWEST_CARD if on_gpu else 0.05
+
+
+def card_solving_speed(layout: Layout) -> int:
+    """In cores. To tell the noise's components apart, plain XLA passes over the card's memory hundreds of times."""
+    bisects = layout.k > layout.m and layout.problem.form != "spherical"
+    return USUAL_CARD if not bisects or not layout_obstacle(layout) else SLOWEST_CARD
 
 
 def numpy_draw_seconds(law: ScoreLaw, n: int, start: int, stop: int, replicates: int, counted: bool = False) -> float:

@@ -147,7 +147,8 @@ class Schedule:
     def _solving_seconds(self, plan: Plan, solver: Solver) -> float:
         if solver.processor == "numpy":
             return costs.numpy_solve_seconds(plan, solver, self._replicates)
-        return self._replicates * costs.replicate_seconds(plan) / self._speeds[solver.processor]
+        speed = costs.card_solving_speed(plan.layout) if solver.processor == "gpu" else self._threads
+        return self._replicates * costs.replicate_seconds(plan) / speed
 
     def _candidates(
         self, plans: Sequence[Plan], device: jax.Device, batch_size: int | None

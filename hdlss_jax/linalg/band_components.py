@@ -22,6 +22,7 @@ from hdlss_jax.backend.arrays import (
 )
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
+from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.linalg.band_form import BandForm, band_form
 from hdlss_jax.linalg.bands import band_times
 from hdlss_jax.linalg.bisection import leading_eigenpairs
@@ -51,7 +52,7 @@ class Eigenpairs(NamedTuple):
 
 def weyl_bounds(form: BandForm, squares: Array) -> tuple[Array, Array]:
     """Bounds on eigenvalues of the dual, from the matching squared singular values of its rows."""
-    low = squares * (1 - _SPIKE_SLACK) + xp.maximum(form.low, 0) * (1 - _NOISE_SLACK)
+    low = squares * (1 - _SPIKE_SLACK) + form.floor * (1 - _NOISE_SLACK)
     return low, squares * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
 
 
@@ -71,7 +72,11 @@ def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> Eigenpairs:
         rough = lapack.tridiagonal_eigenvalues(np.asarray(matrix))[: k + 1]
         error = 4 * n * EPS * rough[0]
         low, high = xp.fmax(low, rough - error), xp.fmin(high, rough + error)
-    values, v, converged = leading_eigenpairs(matrix, low, high, k)
+    if avoids_waits():  # at d = 1e18 a tenth would otherwise not converge, and be left to the host
+        values, v, converged = leading_eigenpairs(form.less_floor(matrix), low - form.floor, high - form.floor, k)
+        values = values + form.floor
+    else:
+        values, v, converged = leading_eigenpairs(matrix, low, high, k)
     products = [inner_products(v[: x.shape[1]].swapaxes(0, 1), x) for x in (form.corner, form.added)]
     leading = computed_once(v[:, :m])
     image = computed_once(band_times(form.band, leading))

@@ -46,6 +46,15 @@ class BandForm(NamedTuple):
         """The band of the whole dual."""
         return _with_corner(self.band, self.corner)
 
+    @property
+    def floor(self) -> Array:
+        """At a huge d, T is close to this multiple of I. A solver that sets it aside rounds only the spread."""
+        return xp.maximum(self.low, 0)
+
+    def less_floor(self, rows: Array) -> Array:
+        """Some rows of a band, with the floor taken off the diagonal."""
+        return xp.concatenate([rows[:, :1] - self.floor, rows[:, 1:]], 1)
+
 
 def _with_corner(band: Array, corner: Array) -> Array:
     square, width = sum_over(corner[:, :, None] * corner[:, None]), corner.shape[1]
@@ -65,7 +74,7 @@ def _as_it_stands(dual: Dual) -> BandForm:
 
 def _by_chasing(dual: Dual, m: int) -> BandForm:
     banded, p = _as_it_stands(dual), len(dual.rows)
-    shift = xp.maximum(banded.low, 0) * (np.arange(p + 1) == 0)[:, None]
+    shift = banded.floor * (np.arange(p + 1) == 0)[:, None]
     band, turned = narrowed(_with_corner(banded.band - shift, dual.rows[1:]), dual.long_rows()[1:].swapaxes(0, 1))
     form = BandForm(dual.rows[:1, :1], band + shift[:2], turned.swapaxes(0, 1), banded.low, banded.high)
     columns = xp.moveaxis(bands.band_matrix(banded.band[: 2 * p])[:, :p], 0, -1)

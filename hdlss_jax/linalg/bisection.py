@@ -27,6 +27,7 @@ _TIED = 1e-13  # eigenvalues this close, in relative terms, cannot be told apart
 _NULL = 1e-9  # an eigenvalue below this share of the next one's bound is not worth isolating
 # A card takes a fixed number of each. These leave fewer than one replicate in a thousand to the host.
 _SPARE_BISECTIONS, _CARD_SOLVES = 14, 5
+_CARD_ROWS = 5  # in one launch. Twice as many save a fifth of the launches, and take a fifth longer to compile.
 _CROWDED_SHARE = 0.01  # a card bisects on to rounding if more of its replicates need that, as under a steep tail
 
 Window = list[list[Array]]  # the lower triangle of updates that earlier columns leave for the next ones
@@ -95,6 +96,8 @@ def _descend(
     step: Callable[[State, Array, Target], tuple[State, Output]], state: State, band: Array, inputs: Target
 ) -> tuple[State, Output]:
     """A scan down the band. Each row is fetched a step early: XLA does not vectorise a fused fetch."""
+    if avoids_waits():  # a card takes several rows in one launch, and keeps the state between them in registers
+        return lax.scan(lambda state, row: step(state, *row), state, (band, inputs), unroll=_CARD_ROWS)
 
     def fetching(carry: tuple[State, Array], ahead: tuple[Array, Target]) -> tuple[tuple[State, Array], Output]:
         state, outputs = step(carry[0], carry[1], ahead[1])

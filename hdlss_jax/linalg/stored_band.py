@@ -96,7 +96,7 @@ def _write_top(band: Table, rows: Array) -> None:
 
 
 class Search(NamedTuple):
-    """Where the search for the next eigenvalue stands. Each has shape (1, R)."""
+    """Where the search for the next eigenvalue stands. Each has shape (1, R), and is counted from T's floor."""
 
     previous: Array  # the eigenvalue before it
     low: Array
@@ -109,10 +109,14 @@ class StoredBand:
     def __init__(self, form: BandForm, n: int, band: Table, factors: Table, vectors: Table) -> None:
         self._form, self._n, self._band, self._factors, self._vectors = form, n, band, factors, vectors
         self._width, self._squares = len(form.corner), zero_padded(singular_values(form.corner) ** 2, (0, 1))
+        self._floor = form.floor
+
+    def _row(self, j: Array) -> Array:
+        return self._form.less_floor(self._band.read(j)[None])[0]
 
     def _count_above(self, shift: Array) -> Array:
         start = bisection.start_counting(self._width, shift)
-        return over(0, self._n, lambda j, state: bisection.count_row(shift, state, self._band.read(j)), start)[1]
+        return over(0, self._n, lambda j, state: bisection.count_row(shift, state, self._row(j)), start)[1]
 
     def _solve(self, slot: Array | int, shift: Array, _: None, size: Array) -> tuple[None, Array, Array]:
         """One step of inverse iteration, which replaces the vector in a slot."""
@@ -120,7 +124,7 @@ class StoredBand:
 
         def down(j: Array, state: bisection.Descending) -> bisection.Descending:
             target = self._vectors.read(slot * n + j)
-            state, (y, multipliers) = bisection.down_row(shift, size, state, self._band.read(j), target)
+            state, (y, multipliers) = bisection.down_row(shift, size, state, self._row(j), target)
             self._factors.write(j, jnp.concatenate([y, *multipliers]))
             return state
 
@@ -136,7 +140,7 @@ class StoredBand:
 
     def _bounds(self, rank: Array | int) -> tuple[Array, Array]:
         squares = lax.dynamic_slice_in_dim(self._squares, jnp.minimum(rank, self._width), 1)
-        low, high = weyl_bounds(self._form, squares)
+        low, high = (bound - self._floor for bound in weyl_bounds(self._form, squares))
         return jnp.where(rank < self._n, low, -np.inf), jnp.where(rank < self._n, high, -np.inf)
 
     def _find(self, rank: Array, slot: Array | int, search: Search) -> tuple[Search, Eigenpairs, Array]:
@@ -148,12 +152,13 @@ class StoredBand:
         guess = jnp.asarray(bisection.first_guess(n))
         over(0, n, lambda j, _: self._vectors.write(slot * n + j, jnp.broadcast_to(guess[j], gap[:1].shape)), None)
         solve = functools.partial(self._solve, slot)
-        value, _, scale, converged = bisection.refine(solve, low[:1], high[:1], gap[:1], None)
+        height, _, scale, converged = bisection.refine(solve, low[:1], high[:1], gap[:1], None)
+        value = height + self._floor
 
         entries = jnp.stack([self._vectors.read(slot * n + j) for j in range(self._width)]) * scale
         products = sum_over(self._form.corner * entries[:, 0], 1)[None]
         converged = converged[0] & clear_of_the_corner(self._form.matrix(), value, entries)
-        return Search(value, low[1:], high[1:]), Eigenpairs(value, products, products[:0], converged), scale
+        return Search(height, low[1:], high[1:]), Eigenpairs(value, products, products[:0], converged), scale
 
     def _quadratic(self, scales: Array) -> Array:
         """v_i′Tv_j for the first vectors, from the bottom row up. Half of it comes from the band's upper half."""

@@ -10,7 +10,7 @@ from hdlss_jax.plots.style import line_style, plain
 
 _PANELS = {
     "entries_per_s": ("Streaming", "entries of Z a second", ("draw", "gram", "stream")),
-    "replicates_per_s": ("Free of d", "replicates a second", ("eigensolve", "exact")),
+    "replicates_per_s": ("Free of d", "replicates a second", ("eigensolve", "exact", "all-components", "three-spikes")),
 }
 _LABELS = {
     "draw": "drawing alone",
@@ -18,6 +18,8 @@ _LABELS = {
     "stream": "whole streamed job",
     "eigensolve": "eigensolve alone",
     "exact": "whole exact job",
+    "all-components": "exact, all components",
+    "three-spikes": "exact, three spikes",
 }
 
 
@@ -34,7 +36,9 @@ def bench_figure(runs: Mapping[str, Mapping[str, Any]]) -> Figure:
                     series.setdefault((row["stage"], row["d"]), []).append(row)
             for index, ((stage, d), rows) in enumerate(series.items()):
                 low, middle, high = np.transpose([row[column] for row in rows])
-                kernels = f" ({', '.join(sorted({row['kernel'] for row in rows}))})" * (stage == "stream")
+                kernels = f" ({', '.join(sorted({row['kernel'] for row in rows}))})" * (
+                    stage not in ("draw", "gram", "eigensolve")
+                )
                 failed = ", FAILED its check" * (not all(row["correct"] for row in rows))
                 label = plain(f"{_LABELS[stage]}{kernels}, d = {d:g}{failed}")
                 n = [row["n"] for row in rows]
