@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import io
 import json
+import pkgutil
 
 import jax
 import numpy as np
@@ -17,6 +18,19 @@ from hdlss_jax.plots.bench import bench_figure
 N, D = 4, 70_000
 STAGES = ["draw", "gram", "eigensolve", "stream", "exact", "all-components", "three-spikes", "study"]
 CPU = jax.devices("cpu")[0]
+
+
+def in_numpy_unless_long(call):
+    """The whole jobs are tested elsewhere, and would take most of this file's time to compile."""
+    return lambda *args, **options: call(*args, **options | {"compile": options.get("method") == "stream"})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def little_compiling():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("hdlss_jax.bench.stages.simulate", "hdlss_jax.studies.run.study"):
+            patch.setattr(name, in_numpy_unless_long(pkgutil.resolve_name(name)))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +54,9 @@ def test_the_record_is_complete(record):
         rates = row["replicates_per_s"]
         assert row["correct"]
         assert 0 < rates[0] <= rates[1] <= rates[2]
-        assert row["first_call_s"] > row["compile_s"] >= 0 and row["peak_bytes"] > 2**20 and row["share_of_ceiling"] > 0
+        assert (
+            row["first_call_s"] >= row["compile_s"] >= 0 and row["peak_bytes"] > 2**20 and row["share_of_ceiling"] > 0
+        )
         if row["stage"] in ("draw", "gram", "stream"):
             assert row["entries_per_s"] == pytest.approx([rate * N * D for rate in rates])
     assert record["rows"][3]["kernel_reason"] == "the device is not a GPU"

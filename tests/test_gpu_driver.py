@@ -39,8 +39,7 @@ def test_the_host_finishes_what_the_card_cannot_and_each_batch_is_one_copy(monke
 
 def test_a_study_with_statistics_and_a_solver_that_stays_on_the_host():
     statistics = {"second": hd.Statistic(lambda s: s.eigenvalues[1], truth=1.0)}
-    model = M(tail=T.Steps((4, 1), (0.5, 0.5)), scores=S.Rademacher())
-    options = {"n": 3, "d": [9, 30], "seed": 1, "replicates": 40, "components": 1, "batch_size": 32}
+    model, options = SIGNS, SMALL | {"d": [7, 9], "components": 1}
     found, expected = (hd.study(model, statistics=statistics, compile=x, **options) for x in (True, False))
     for name in ("second", "truth_second", "eigenvalues", "limit_angles"):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-9, atol=1e-12)

@@ -34,6 +34,7 @@ from hdlss_jax.linalg.reflections import triangle
 from hdlss_jax.linalg.svd import singular_values
 
 _SPIKE_SLACK, _NOISE_SLACK = 1e-9, 1e-14  # the relative errors that the bounds on each part of the dual may have
+_NUDGE = 1e-3  # of T's spread: far above rounding, and too little to cost a bisection
 _FEW_ROWS = 4  # so few are quicker to make triangular before their singular values are found
 # The noise is trusted if what rounds into it is at most this many times its spread, or this many times its size.
 _OF_SPREAD, _OF_SIZE = 1e7, 1e3
@@ -56,6 +57,11 @@ def weyl_bounds(form: BandForm, squares: Array) -> tuple[Array, Array]:
     return low, squares * (1 + _SPIKE_SLACK) + form.high * (1 + _NOISE_SLACK)
 
 
+def above_floor(form: BandForm, low: Array, high: Array) -> tuple[Array, Array]:
+    """Bounds, counted from T's floor. Their midpoint is moved off T's diagonal, where a pivot would be exactly 0."""
+    return low - form.floor, high - form.floor + _NUDGE * (form.high - form.low)
+
+
 def clear_of_the_corner(top: Array, values: Array, entries: Array) -> Array:
     """Which replicates' eigenvalues keep their digits, as they do unless the corner is close to singular.
 
@@ -73,7 +79,7 @@ def _by_bisection(form: BandForm, dual: Dual, k: int, m: int) -> Eigenpairs:
         error = 4 * n * EPS * rough[0]
         low, high = xp.fmax(low, rough - error), xp.fmin(high, rough + error)
     if avoids_waits():  # at d = 1e18 a tenth would otherwise not converge, and be left to the host
-        values, v, converged = leading_eigenpairs(form.less_floor(matrix), low - form.floor, high - form.floor, k)
+        values, v, converged = leading_eigenpairs(form.less_floor(matrix), *above_floor(form, low, high), k)
         values = values + form.floor
     else:
         values, v, converged = leading_eigenpairs(matrix, low, high, k)

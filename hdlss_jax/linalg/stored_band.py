@@ -15,7 +15,7 @@ from jax import numpy as jnp
 from hdlss_jax.backend.arrays import sum_over, zero_padded
 from hdlss_jax.backend.registers import Reference
 from hdlss_jax.linalg import bands, bisection
-from hdlss_jax.linalg.band_components import Eigenpairs, clear_of_the_corner, weyl_bounds
+from hdlss_jax.linalg.band_components import Eigenpairs, above_floor, clear_of_the_corner, weyl_bounds
 from hdlss_jax.linalg.band_form import BandForm
 from hdlss_jax.linalg.reflections import mean_reflector, triangle, without_rounding
 from hdlss_jax.linalg.svd import singular_values
@@ -109,7 +109,6 @@ class StoredBand:
     def __init__(self, form: BandForm, n: int, band: Table, factors: Table, vectors: Table) -> None:
         self._form, self._n, self._band, self._factors, self._vectors = form, n, band, factors, vectors
         self._width, self._squares = len(form.corner), zero_padded(singular_values(form.corner) ** 2, (0, 1))
-        self._floor = form.floor
 
     def _row(self, j: Array) -> Array:
         return self._form.less_floor(self._band.read(j)[None])[0]
@@ -140,7 +139,7 @@ class StoredBand:
 
     def _bounds(self, rank: Array | int) -> tuple[Array, Array]:
         squares = lax.dynamic_slice_in_dim(self._squares, jnp.minimum(rank, self._width), 1)
-        low, high = (bound - self._floor for bound in weyl_bounds(self._form, squares))
+        low, high = above_floor(self._form, *weyl_bounds(self._form, squares))
         return jnp.where(rank < self._n, low, -np.inf), jnp.where(rank < self._n, high, -np.inf)
 
     def _find(self, rank: Array, slot: Array | int, search: Search) -> tuple[Search, Eigenpairs, Array]:
@@ -153,7 +152,7 @@ class StoredBand:
         over(0, n, lambda j, _: self._vectors.write(slot * n + j, jnp.broadcast_to(guess[j], gap[:1].shape)), None)
         solve = functools.partial(self._solve, slot)
         height, _, scale, converged = bisection.refine(solve, low[:1], high[:1], gap[:1], None)
-        value = height + self._floor
+        value = height + self._form.floor
 
         entries = jnp.stack([self._vectors.read(slot * n + j) for j in range(self._width)]) * scale
         products = sum_over(self._form.corner * entries[:, 0], 1)[None]
