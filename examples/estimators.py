@@ -1,13 +1,23 @@
-"""A table for a paper: three estimators of a spike as d grows."""
+"""Yata and Aoshima's two estimators of a spike, beside PCA's, whose bias grows with d."""
 
 import hdlss_jax as hd
 
-s = hd.statistics
-estimators = s.pca() | s.noise_reduction() | s.cross_data_matrix()
+n, dimensions = 20, [1e2, 1e3, 1e4, 1e5, 1e6]
 model = hd.SpikedModel(alpha=0.75)
-ds = hd.study(model, n=10, d="1e3:1e6:4", center=True, components=1, statistics=estimators, replicates=2000, seed=0)
 
-table = hd.summarize(ds, ["pca_eigenvalues", "nr_eigenvalues", "cdm_eigenvalues"])
-table = table[["field", "d", "truth", "bias", "bias_se", "rmse", "rmse_se"]]
+ready = hd.statistics
+statistics = ready.plain_pca() | ready.noise_reduced_pca() | ready.cross_data_pca()
+ds = hd.study(model, n=n, d=dimensions, components=1, statistics=statistics, replicates=300, seed=0)
+
+names = {
+    "plain_eigenvalues": "PCA",
+    "reduced_eigenvalues": "Noise reduction",
+    "crossed_eigenvalues": "Cross data matrix",
+}
+table = hd.table(ds, names, rows="d", relative=True)
+print(table)
 hd.export(table, "estimators.tex")
-print(table.to_string(index=False))
+
+# PCA's eigenvalue holds a share 1/(n − 1) of all the noise. Both estimators take that out.
+theory = [1 + model.tail_sum(d) / (n - 1) / model.eigenvalues(d)[0] for d in dimensions]
+print("Theory for PCA:", *(f"{ratio:.3f}" for ratio in theory))
