@@ -11,4 +11,5 @@ for name in ("laptop.json", "server.json"):
     Path(name).write_bytes(record)
 
 comparison = [*HDLSS, "bench", "--compare", "laptop.json", "server.json", "--plot", "machines.png"]
-print(subprocess.check_output(comparison, text=True))
+report = subprocess.check_output(comparison, text=True)
+print(report)

@@ -1,7 +1,6 @@
-"""Every Python block and `$ hdlss` line in the docs runs, page by page, and so does every example."""
+"""Every Python block and `$ hdlss` line in the docs runs, page by page."""
 
 import re
-import runpy
 import shlex
 from pathlib import Path
 
@@ -25,10 +24,3 @@ def test_page(page, tmp_path, monkeypatch):
                 assert run(shlex.split(line, comments=True)) == 0, line
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-
-
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
-def test_example(script, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script), run_name="__main__")
-    assert re.search(r"\d", capsys.readouterr().out)

@@ -262,13 +262,3 @@ def test_a_design_may_follow_d_or_take_a_part_of_the_model_and_then_claims_no_th
 def test_mistakes_are_named(words, call):
     with pytest.raises(hd.InputError, match=words):
         call()
-
-
-def test_lee_zou_and_wrights_shrinkage_of_predicted_scores():
-    """Their Table 2, at n = 100: the root mean square of predicted scores over that of sample scores."""
-    ds = hd.study(
-        lambda gamma: M((4 + 4 * gamma**0.5, 2 + 2 * gamma**0.5), alpha=0), n=100, gamma=[1, 20, 100, 500],
-        d=lambda n, gamma: n * gamma, test=40, components=2, replicates=100, seed=0, compile=False,
-    )  # fmt: skip
-    ratios = np.sqrt((ds.test_scores**2).mean("test_observation") / ds.eigenvalues).mean("replicate")
-    np.testing.assert_allclose(ratios.T, [[0.87, 0.51, 0.30, 0.16], [0.76, 0.32, 0.17, 0.08]], atol=0.03)

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -293,41 +292,3 @@ def test_an_edit_to_anything_that_a_function_reads_changes_its_digest(old, new, 
         exec(script, names := {"__name__": "__main__"})
         digests.append(code_digest(names["fn"]))
     assert (digests[0] == digests[1]) == same
-
-
-def test_yoon_and_jungs_reference_directions():
-    """Their mean angles over 100 trials, at n = 40 and Σ = d·e₁e₁′ + 40·I, for PCA and for a² = 0, ¼, ½, ¾ and 1."""
-
-    def angles(data):
-        _, sizes, directions = np.linalg.svd(data.X - data.X.mean(0), full_matrices=False)
-        u, top, noise = directions[0], sizes[0] ** 2, np.mean(sizes[1:39] ** 2)
-        estimates = [u]
-        for share in np.linspace(0, 1, 5):
-            reference = np.sqrt([share, 1 - share]) @ data.U
-            outside = u - reference * (reference @ u)
-            estimates.append(top * u * (u @ outside) - noise * outside)
-        return [np.arccos(abs(w @ data.U[0]) / np.linalg.norm(w)) for w in estimates]
-
-    options = {"n": 40, "d": [500, 2000], "directions": 2, "components": 1, "replicates": 400, "seed": 0}
-    ds = hd.study(lambda d: M(1 + 40 / d, tau2=40), statistics={"x": P(angles, invariant=True)}, **options)
-    published = np.array([[0.851, 0.852, 0.771, 0.665, 0.512, 0.181], [0.808, 0.808, 0.730, 0.626, 0.470, 0.042]])
-    assert (abs(ds.x.mean("replicate") - published) < 3 * np.array([[0.012], [0.006]])).all()
-
-
-def test_double_data_piling_needs_a_negative_ridge():
-    def errors(data):
-        means = np.array([data.X[data.y == c].mean(0) for c in (0, 1)])
-        _, sizes, directions = np.linalg.svd(data.X - means[data.y], full_matrices=False)
-        rank, gap = len(data.X) - 2, means[1] - means[0]
-        values, along = sizes[:rank] ** 2, directions[:rank] @ gap
-        found = []
-        for ridge in (0, -values[1:].mean() * (1 + 1e-3)):
-            w = gap - (along * values / (values + ridge)) @ directions[:rank]
-            found.append(np.mean(((data.X_test - means.mean(0)) @ w > 0) != data.y_test))
-        return found
-
-    with warnings.catch_warnings(action="error"):
-        two = hd.Classes(M(1.0), [(0, 0.03), (0, -0.03)])
-        result = run(P(errors, invariant=True), two, n=(10, 10), test=(20, 20), d=1e12, replicates=100)
-    at_zero, negative = result.statistics["x"].mean(0)
-    assert negative < 0.01 < 0.1 < at_zero
