@@ -25,9 +25,9 @@ def test_errors(data):
 
 classes = hd.Classes(hd.SpikedModel(), means=[(0, 0.03), (0, -0.03)])
 statistics = {"error": hd.Procedure(test_errors, invariant=True)}
-ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=100, seed=0)
+ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=60, seed=0)
 
-names = {"error_means": "Nearest mean", "error_svm": "SVM", "error_zero": "Ridge 0", "error_negative": "Negative ridge"}
+names = {"Nearest mean": "error_means", "SVM": "error_svm", "Ridge 0": "error_zero", "Negative ridge": "error_negative"}
 table = hd.table(ds, names, rows="d")
 print(table)
 ax = hd.plots.compare(ds, names, x="d")

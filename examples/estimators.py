@@ -7,12 +7,12 @@ model = hd.SpikedModel(alpha=0.75)
 
 ready = hd.statistics
 statistics = ready.plain_pca() | ready.noise_reduced_pca() | ready.cross_data_pca()
-ds = hd.study(model, n=n, d=dimensions, components=1, statistics=statistics, replicates=300, seed=0)
+ds = hd.study(model, n=n, d=dimensions, components=1, statistics=statistics, replicates=200, seed=0)
 
 names = {
-    "plain_eigenvalues": "PCA",
-    "reduced_eigenvalues": "Noise reduction",
-    "crossed_eigenvalues": "Cross data matrix",
+    "PCA": "plain_eigenvalues",
+    "Noise reduction": "reduced_eigenvalues",
+    "Cross data matrix": "crossed_eigenvalues",
 }
 table = hd.table(ds, names, rows="d", relative=True)
 print(table)

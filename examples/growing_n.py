@@ -10,7 +10,7 @@ spikes = [1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 12]
 ds = hd.study(hd.SpikedModel(alpha=0), n=n, d=d, sigma2=spikes, components=1, replicates=200, seed=0)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
-hd.plots.compare(ds, {"angles": "Simulated", "limit_angles": "Fixed-n limit"}, x="sigma2", ax=left)
+hd.plots.compare(ds, {"Simulated": "angles", "Fixed-n limit": "limit_angles"}, x="sigma2", ax=left)
 grid = np.linspace(1.5, 12, 211)
 angles = [hd.limits.proportional(hd.SpikedModel(spike, alpha=0), n, d).angles[0] for spike in grid]
 left.plot(grid, angles, color="black", label="Proportional limit")

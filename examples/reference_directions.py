@@ -14,15 +14,15 @@ def model(d):
 
 
 # The reference is a·u₁ + √(1 − a²)·u₂.
-statistics, names = hd.statistics.plain_pca(), {"plain_angles": "PCA"}
+statistics, names = hd.statistics.plain_pca(), {"PCA": "plain_angles"}
 for percent in (0, 25, 50, 75, 100):
     share = percent / 100
     statistics |= hd.statistics.shrunk_pca([share**0.5, (1 - share) ** 0.5], name=f"shrunk{percent}")
-    names[f"shrunk{percent}_angles"] = f"a² = {share:g}"
+    names[f"a² = {share:g}"] = f"shrunk{percent}_angles"
 
 ds = hd.study(model, n=40, d=list(published), directions=2, components=1, statistics=statistics, replicates=100, seed=0)
 
 table = hd.table(ds, names, rows="d")
 print(table)
 print("Published:")
-print(pd.DataFrame(published, names.values()).T)
+print(pd.DataFrame(published, list(names)).T)

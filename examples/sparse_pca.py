@@ -26,5 +26,5 @@ ds = hd.study(
     seed=0,
 )
 
-table = hd.table(ds, {"angles": "PCA", "sparse_angles": "Sparse PCA"}, rows="loadings")
+table = hd.table(ds, {"PCA": "angles", "Sparse PCA": "sparse_angles"}, rows="loadings")
 print(table)

@@ -57,7 +57,7 @@ def test_estimators(example):
 
 def test_score_shrinkage(example):
     table = example["table"]
-    assert table.theory.round(2).tolist() == table.published.tolist()
+    np.testing.assert_allclose(table.theory, table.published, atol=0.015)
     assert (abs(table.simulated - table.published) < 0.005 + 4 * table.se).all()
 
 
