@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 import hdlss_jax as hd
 
 
-def test_errors(data):
+def error_rates(data):
     means = np.array([data.X[data.y == label].mean(0) for label in (0, 1)])
     _, sizes, directions = np.linalg.svd(data.X - means[data.y], full_matrices=False)
     scatter, directions, gap = sizes[:-2] ** 2, directions[:-2], means[1] - means[0]  # two means cost two ranks
@@ -23,9 +23,9 @@ def test_errors(data):
     return {"means": error(gap), "svm": svm, "zero": error(piling), "negative": error(second_piling)}
 
 
-classes = hd.Classes(hd.SpikedModel(), means=[(0, 0.03), (0, -0.03)])
-statistics = {"error": hd.Procedure(test_errors, invariant=True)}
-ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=60, seed=0)
+classes = hd.Classes(hd.SpikedModel(), means=[(0, 0.08), (0, -0.08)])
+statistics = {"error": hd.Procedure(error_rates, invariant=True)}
+ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=100, seed=0)
 
 names = {"Nearest mean": "error_means", "SVM": "error_svm", "Ridge 0": "error_zero", "Negative ridge": "error_negative"}
 table = hd.table(ds, names, rows="d")

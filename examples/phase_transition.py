@@ -17,4 +17,5 @@ theorem = [hd.limits.angle(hd.SpikedModel(alpha=alpha), n).mean() for alpha in s
 print("Theorem 1:", np.round(theorem, 3))
 
 ax = hd.plots.compare(ds, "angles", x="alpha")
+ax.set(yscale="linear", ylabel="Mean angle, radians")
 ax.figure.savefig("phase_transition.png")

@@ -153,6 +153,14 @@ def test_a_summary_says_when_n_is_too_large(capsys):
     assert json.loads(capsys.readouterr().out)["summary"][0]["proportional"] == pytest.approx(11_000, rel=1e-4)
 
 
+def test_a_study_says_so_too(capsys):
+    ds = hd.study(M(0.03), n=[4, 60], d=[300, 1e6], replicates=9, components=1, seed=0)
+    assert hd.summarize(ds).attrs["note"].startswith("At d=300, n=60 is too large")
+    assert not hd.summarize(ds.sel(d=1e6)).attrs["note"]
+    assert run(["study", "--n", "60", "--d", "300,1000", "--replicates", "9"]) == 0
+    assert "n=60 is too large" in capsys.readouterr().out
+
+
 def test_a_histogram_shows_it_and_warns_of_the_other():
     result = simulate(M(8, 0), n=60, d=300, replicates=200, components=1)
     ax = hd.plots.histogram(result, "eigenvalues", law="proportional", ax=Figure().subplots())

@@ -148,6 +148,8 @@ def report(ds: xr.Dataset, summary: pd.DataFrame, slopes: pd.DataFrame | None) -
     """A study in a few tables, from its `summarize` and, if it varies over d, its `rates`."""
     spikes = range(min(ds.sizes["spike"], _MOST_SPIKES))
     sections = [_heading(ds), _means(ds, summary, spikes)]
+    if summary.attrs.get("note"):
+        sections.append([summary.attrs["note"]])
     names = names_with_role(ds, "statistic", "interval")
     statistics = summary[summary["field"].str.partition("[")[0].isin(names)]
     if len(statistics):

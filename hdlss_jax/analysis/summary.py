@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 import xarray as xr
 
+from hdlss_jax.analysis.large_n import study_note
 from hdlss_jax.engine.result import Result
 from hdlss_jax.montecarlo import errors
 from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, estimates
@@ -56,6 +57,5 @@ def summarize(
     if "missing" in table and (missing := table.pop("missing")).any():
         table["missing"] = missing
     table.attrs["limit"] = LIMIT_MEANING
-    if isinstance(ds, Result):
-        table.attrs["note"] = ds.note
+    table.attrs["note"] = ds.note if isinstance(ds, Result) else study_note(ds)
     return table

@@ -49,7 +49,7 @@ def large_n_note(model: Population, n: int, d: int, center: bool, components: in
         return ""
     return (
         f"At d={d:.12g}, n={n} is too large for the fixed-n limit, which is no guide to "
-        f"{', '.join(misses[:_MOST_NAMED])}{' and more' * (len(misses) > _MOST_NAMED)}. "
+        f"{', '.join(misses[:_MOST_NAMED])}{' and more' * (len(misses) > _MOST_NAMED)}.\n"
         "See the proportional limit, hd.limits.proportional."
     )
 

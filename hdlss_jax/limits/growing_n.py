@@ -76,7 +76,7 @@ class Proportional:
         """The law of the noise eigenvalues that are not null, pooled. For a flat tail it is Marchenko and Pastur's."""
         self._require_tail()
         law = bulk_law(self._noise, self._rank).moved(0, self._rank / self.n)
-        return described(law, "a noise eigenvalue as n grows with d")
+        return _named(law, "a noise eigenvalue")
 
     @functools.cached_property
     def top_eigenvalue(self) -> Law:
@@ -86,7 +86,7 @@ class Proportional:
         """
         spikes = np.sort(self.model.eigenvalues(self.d))[::-1]
         law = self._spike_law(spikes) if np.any(spikes > self.threshold) else self._edge_law(spikes)
-        return described(law, "the largest eigenvalue as n grows with d")
+        return _named(law, "the largest eigenvalue")
 
     def _spread(self, spike: float) -> float:
         """The standard deviation of a spike's sample eigenvalue. With Gaussian scores its square is 2λ²ψ′/n."""
@@ -137,6 +137,11 @@ class Proportional:
         rows = [[f"{value:.6g}" for value in row] for row in zip(*columns, strict=True)]
         table = aligned([["spike", "eigenvalue", "angle", "score correlation", "shrinkage"], *rows], range(5))
         return f"{headline}\n{table}" if rows else headline
+
+
+def _named(law: Law, quantity: str) -> Law:
+    law.n_grows = True
+    return described(law, quantity)
 
 
 def _excess_kurtosis(model: SpikedModel, d: int) -> float:

@@ -36,11 +36,13 @@ class Described:
         kind: "closed form", "quadrature", "point mass" or "empirical".
         samples: how many draws of the limit an empirical law rests on; otherwise None.
         description: the quantity and the theorem.
+        n_grows: whether it is a law of `proportional`, whose eigenvalues are not divided by a power of d.
     """
 
     kind: str
     samples: int | None = None
     description = "a limit"
+    n_grows = False
 
     @property
     def empirical(self) -> bool:

@@ -55,13 +55,13 @@ def _from_result(
     i = integer("component", component, 0, values.shape[1] - 1)
     own = i if field == "inner_products" else 0
     j = integer("direction", own if direction is None else direction, 0, values.shape[2] - 1)
-    power = max([1, *models_of(result.model)[0].exponents[i : i + 1]])
+    power = 0 if law and law.n_grows else max([1, *models_of(result.model)[0].exponents[i : i + 1]])
     unit = float(result.d) ** power
     first, second = subscript(i), subscript(j)
     is_no_guide = fails_for(result.model, result.n, result.d, result.center, i)
     quantities = {
         "angles": f"Angle(û{first}, u{first}), radians",
-        "eigenvalues": f"Eigenvalue {i + 1} / d{f'^{power:g}' * (power != 1)}",
+        "eigenvalues": f"Eigenvalue {i + 1}" + {0: "", 1: " / d"}.get(power, f" / d^{power:g}"),
         "inner_products": f"û{first}′u{second}",
         "subspace_angles": f"Angle between û{first} and the spike subspace, radians",
         "canonical_angles": f"Canonical angle {i + 1}, radians",
@@ -75,12 +75,10 @@ def _from_result(
     )
 
 
-def _with_proportional_law(result: Result, field: str, component: int) -> _Comparison:
+def _proportional_law(result: Result, field: str, component: int) -> limits.Law:
     if (field, component) != ("eigenvalues", 0):
         raise InputError('law="proportional" gives a law for the first eigenvalue alone; set field="eigenvalues"')
-    law = limits.proportional(result.model, result.n, result.d, result.center).top_eigenvalue  # type: ignore[arg-type]
-    comparison = _from_result(result, field, component, None, law)
-    return comparison._replace(values=result.eigenvalues[:, 0], quantity="Eigenvalue 1", law_label=_PROPORTIONAL)
+    return limits.proportional(result.model, result.n, result.d, result.center).top_eigenvalue  # type: ignore[arg-type]
 
 
 def _comparison(
@@ -93,8 +91,8 @@ def _comparison(
 ) -> _Comparison:
     law = law if isinstance(law, limits.Law | str | None) else Borrowed(law)
     if isinstance(data, Result) and law == "proportional":
-        comparison = _with_proportional_law(data, field, component)
-    elif isinstance(data, Result) and not isinstance(law, str):
+        law = _proportional_law(data, field, component)
+    if isinstance(data, Result) and not isinstance(law, str):
         comparison = _from_result(data, field, component, direction, law)
     elif isinstance(law, limits.Law) and not isinstance(data, Result):
         comparison = _Comparison(as_numbers("data", data).ravel(), law, plain(law.description), "Simulated", _GIVEN)
@@ -102,6 +100,8 @@ def _comparison(
         raise InputError(f"law must be a law from hd.limits or SciPy, which an array of values needs; got {brief(law)}")
     if not (comparison.values.size and np.isfinite(comparison.values).all()):
         raise InputError("data must hold at least one value, and all must be finite")
+    if comparison.law.n_grows:
+        comparison = comparison._replace(law_label=_PROPORTIONAL)
     if isinstance(law, Borrowed):
         quantity = comparison.quantity if isinstance(data, Result) else "Value"
         comparison = comparison._replace(quantity=quantity, law_label=plain(law.description))
