@@ -25,11 +25,12 @@ def error_rates(data):
 
 classes = hd.Classes(hd.SpikedModel(), means=[(0, 0.08), (0, -0.08)])
 statistics = {"error": hd.Procedure(error_rates, invariant=True)}
-ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=100, seed=0)
+ds = hd.study(classes, n=(10, 10), test=(25, 25), d="1e2:1e12:6", statistics=statistics, replicates=60, seed=0)
 
 names = {"Nearest mean": "error_means", "SVM": "error_svm", "Ridge 0": "error_zero", "Negative ridge": "error_negative"}
 table = hd.table(ds, names, rows="d")
 print(table)
 ax = hd.plots.compare(ds, names, x="d")
-ax.set_ylabel("Test error")
+ax.set(ylabel="Test error", ylim=(-0.06, 0.66))
+ax.legend(loc="upper right", ncols=2, frameon=False)
 ax.figure.savefig("data_piling.png")

@@ -2,12 +2,15 @@
 
 import json
 import runpy
+import subprocess
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import optimize, stats
+
+from hdlss_jax.cli.main import run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -76,6 +79,7 @@ def test_sparse_pca(example):
 def test_data_piling(example):
     *others, negative = example["table"].to_numpy().T
     assert negative[2:].max() < 0.01 < 0.1 < np.min(others) <= np.max(others) < 0.55
+    assert (example["table"].se < 0.03).all(axis=None)
 
 
 def test_own_loop(example):
@@ -91,7 +95,23 @@ def test_verdict(example):
     assert fit.spikes == 2 and (low < true_angles).all() and (true_angles < high).all()
 
 
-def test_compare_machines(example):
+@pytest.fixture
+def commands_run_here(monkeypatch, capsys):
+    """`python -m hdlss_jax` in this process, which saves starting Python and JAX again for each command."""
+
+    original = subprocess.check_output
+
+    def check_output(command, **options):
+        if command[1:3] != ["-m", "hdlss_jax"]:
+            return original(command, **options)
+        assert run(command[3:]) == 0
+        output = capsys.readouterr().out
+        return output if options.get("text") else output.encode()
+
+    monkeypatch.setattr(subprocess, "check_output", check_output)
+
+
+def test_compare_machines(commands_run_here, example):
     """A record that is compared with itself has the ratio 1 at every stage."""
     rows = [line.split() for line in example["report"].splitlines() if "100000" in line]
     assert len(rows) == 5 and all(row[3] == row[4] and row[5:] == ["1", "same"] for row in rows)

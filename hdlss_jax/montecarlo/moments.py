@@ -9,6 +9,8 @@ from hdlss_jax.model.scores import ScoreLaw
 
 _FEWEST_EXTREMES = 10  # fewer cannot tell one shape of tail from another
 _EVIDENCE = 4.5  # the log likelihood ratio that rejects an exponential tail: 3²/2, or three standard errors
+# Sizes this near, relatively, differ by rounding alone, as an error rate's do on the two sides of its median.
+_TIE = 1e-13
 # Trial values of shape/scale, in units of the median excess. They span shapes from 0.04 to 10.
 _TRIALS = np.geomspace(0.03, 1000, 48)
 
@@ -43,10 +45,11 @@ def order_from_values(x: np.ndarray) -> float:
     count = min(len(x) // 5, int(3 * math.sqrt(len(x))))
     if count < _FEWEST_EXTREMES:
         return math.inf
-    sizes = np.partition(np.abs(x - np.median(x)), -count - 1)[-count - 1 :]
+    centre = np.median(x)
+    sizes = np.partition(np.abs(x - centre), -count - 1)[-count - 1 :]
     if not np.isfinite(sizes).all():
         return 0.0
-    excesses = sizes[sizes > sizes[0]] - sizes[0]
+    excesses = sizes[sizes > sizes[0] + _TIE * (sizes[0] + abs(centre))] - sizes[0]
     if len(excesses) < _FEWEST_EXTREMES:
         return math.inf
     excesses /= np.median(excesses)

@@ -61,7 +61,7 @@ def _from_result(
     is_no_guide = fails_for(result.model, result.n, result.d, result.center, i)
     quantities = {
         "angles": f"Angle(û{first}, u{first}), radians",
-        "eigenvalues": f"Eigenvalue {i + 1}" + {0: "", 1: " / d"}.get(power, f" / d^{power:g}"),
+        "eigenvalues": f"Eigenvalue {i + 1}" + {0.0: "", 1.0: " / d"}.get(power, f" / d^{power:g}"),
         "inner_products": f"û{first}′u{second}",
         "subspace_angles": f"Angle between û{first} and the spike subspace, radians",
         "canonical_angles": f"Canonical angle {i + 1}, radians",
