@@ -147,9 +147,7 @@ def _slopes(ds: xr.Dataset, slopes: pd.DataFrame, fields: list[str]) -> list[str
 def report(ds: xr.Dataset, summary: pd.DataFrame, slopes: pd.DataFrame | None) -> str:
     """A study in a few tables, from its `summarize` and, if it varies over d, its `rates`."""
     spikes = range(min(ds.sizes["spike"], _MOST_SPIKES))
-    sections = [_heading(ds), _means(ds, summary, spikes)]
-    if summary.attrs.get("note"):
-        sections.append([summary.attrs["note"]])
+    sections = [[*_heading(ds), summary.attrs.get("note", ""), *_means(ds, summary, spikes)]]  # no note leaves a gap
     names = names_with_role(ds, "statistic", "interval")
     statistics = summary[summary["field"].str.partition("[")[0].isin(names)]
     if len(statistics):

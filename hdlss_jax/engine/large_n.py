@@ -37,9 +37,9 @@ def _misses(model: Population, n: int, d: int, center: bool, components: range) 
     return misses
 
 
-def fails_for(model: Population, n: int, d: int, center: bool, component: int) -> bool:
-    """Whether n is too large for the fixed-n limit of one component."""
-    return bool(_misses(model, n, d, center, range(component, component + 1)))
+def fails_for(model: Population, n: int, d: int, center: bool, components: range) -> bool:
+    """Whether n is too large for the fixed-n limit of any of these components."""
+    return bool(_misses(model, n, d, center, components))
 
 
 def large_n_note(model: Population, n: int, d: int, center: bool, components: int) -> str:

@@ -58,7 +58,7 @@ def _from_result(
     power = 0 if law and law.n_grows else max([1, *models_of(result.model)[0].exponents[i : i + 1]])
     unit = float(result.d) ** power
     first, second = subscript(i), subscript(j)
-    is_no_guide = fails_for(result.model, result.n, result.d, result.center, i)
+    is_no_guide = fails_for(result.model, result.n, result.d, result.center, range(i, i + 1))
     quantities = {
         "angles": f"Angle(û{first}, u{first}), radians",
         "eigenvalues": f"Eigenvalue {i + 1}" + {0.0: "", 1.0: " / d"}.get(power, f" / d^{power:g}"),
