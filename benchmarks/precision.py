@@ -20,7 +20,7 @@ N, STANDARD_ERROR = 20, 1e-5
 LIBRARIES = ("numpy", "mkl_random", "torch")
 PEER_SECONDS = 3  # of its run, from which the whole is scaled
 SEEDS, REPLICATES = 2000, 100  # a coverage of 95% is then measured to 0.5%
-GRID = {"n": 10, "d": 10**4, "alpha": [0.5, 1, 2], "components": 2, "compile": True, "progress": False}
+GRID = {"n": 10, "d": 10**4, "alpha": [0.5, 1, 2], "compile": True, "progress": False}
 COLUMNS = ["mean", "mean_se", "controlled", "controlled_se"]
 
 
@@ -54,7 +54,7 @@ def time_to_precision(case: str, *, tail: Any, d: int, target: float) -> dict[st
     scaled = needed * min(peer_seconds / count, times[fastest][1])
     found = {"seconds": seconds, "peer seconds": scaled, "ratio": scaled / seconds}
     found |= {"cpu seconds": cpu, "cpu ratio": needed * peer_cpu / count / cpu, "peer replicates": needed}
-    sizes = {"mean angle": round(row.controlled, 6), "replicates": replicates, "extras each": int(extras)}
+    sizes = {"mean angle": round(float(row.controlled), 6), "replicates": replicates, "extras each": int(extras)}
     rounded = {name: float(f"{value:.3g}") for name, value in found.items()}
     return {"case": case, "peer": fastest} | sizes | rounded | {"target": target}
 
@@ -66,7 +66,7 @@ def coverage(case: str, *, model: hd.SpikedModel) -> dict[str, Any]:
     """
 
     def estimates(seed: int, replicates: int) -> np.ndarray:
-        ds = hd.study(model, replicates=replicates, control=True, seed=seed, **GRID)
+        ds = hd.study(model, replicates=replicates, control=True, components=model.m, seed=seed, **GRID)
         return hd.summarize(ds.isel(component=0, pair=0), ["eigenvalues", "angles"], ())[COLUMNS].to_numpy().T
 
     _, _, truth, _ = estimates(SEEDS, 500 * REPLICATES)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +12,12 @@ from scipy import integrate, stats
 
 import hdlss_jax as hd
 from hdlss_jax.cli.main import run
+from hdlss_jax.engine.evaluation import check_statistics
+from hdlss_jax.engine.jobs import Job
+from hdlss_jax.engine.plan import make_plan
 from hdlss_jax.montecarlo import errors
 from hdlss_jax.montecarlo.control import controlled_mean
-from hdlss_jax.studies.control import Controls
+from hdlss_jax.studies.control import ControlledDriver, Controls
 
 M, S = hd.SpikedModel, hd.scores
 LAPLACE = M(spike_scores=S.Laplace())
@@ -74,6 +78,17 @@ def test_the_estimate_is_the_intercept_of_a_regression_and_a_useless_control_cos
     samples = rng.standard_normal((1000, 2, 30))
     values = [controlled_mean(x, control, errors.mean(x))[0].value for x, control in samples]
     assert np.std(values) < 1.05 * samples[:, 0].mean(1).std()
+
+
+def test_intervals_allow_for_values_that_bend_away_from_the_line():
+    """exp(z) on the control z has the mean √e."""
+    controls = np.random.default_rng(0).standard_normal((1000, 100))
+    values, ses = np.transpose(
+        [controlled_mean(np.exp(z), z, errors.Estimate(np.exp(z).mean(), 9))[0] for z in controls]
+    )
+    fits = map(stats.linregress, controls, np.exp(controls))
+    usual = [abs(fit.intercept - np.e**0.5) < 1.96 * fit.intercept_stderr for fit in fits]
+    assert np.mean(usual) < 0.9 < 0.93 < np.mean(np.abs(values - np.e**0.5) < 1.96 * ses) < 0.99
 
 
 def test_statistics_are_controlled_and_procedures_get_their_plain_mean():
@@ -142,3 +157,11 @@ def test_the_command(capsys):
     exact = integrate.quad(lambda x: np.degrees(np.arctan(x**-0.5)) * stats.chi2.pdf(x, 10), 0, np.inf)[0]
     line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("mean"))
     assert float(line.split()[1].partition("(")[0]) == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_batch_has_the_shapes_that_other_hosts_expect():
+    plan = make_plan(LAPLACE, n=4, d=100)
+    job = Job([LAPLACE], [plan], check_statistics(None), 0, compile=False)
+    driver = ControlledDriver(job.driver(1, with_limits=True), Controls(job), extras=16, replicates=1)
+    (batch,) = driver.run(range(7, 8))
+    assert jax.tree.map(np.shape, batch.fields) == jax.tree.map(np.shape, [driver.shapes(0), driver.shapes(1)])

@@ -82,6 +82,8 @@ def test_errors_follow_their_estimates_but_not_a_change_of_them(ds):
     assert table.columns.names == ["n", "d"]
     pd.testing.assert_frame_equal(table.T.iloc[::-1].se, table.se.T.iloc[::-1])
     np.testing.assert_array_equal(table.rename(index=str.upper).se, table.se)
+    other = hd.table(ds, "e_raw", rows="field", measure="sd")
+    np.testing.assert_array_equal(pd.concat([table, other]).se, pd.concat([table.se, other.se]))
     assert (table * 100).se.isna().all(axis=None) and "standard errors" not in repr(table * 100)
 
 

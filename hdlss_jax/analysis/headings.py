@@ -20,6 +20,17 @@ _VARIABLES = {
     "sigma2_hat": "Estimate of σ²",
     "tau2_hat": "Estimate of τ²",
     "sigma2_interval": "Interval for σ²",
+    "count_tracy_widom": "Tracy–Widom count",
+    "count_information": "Information count",
+    "count_skewness": "Skewness count",
+}
+# The ready procedures, each of which gives the same quantities.
+_ESTIMATORS = {name: name.title() for name in ("plain", "reduced", "crossed", "adjusted", "sparse", "shrunk")}
+_QUANTITIES = "eigenvalue", "angle", "subspace angle", "score error", "score scale", "test score scale"
+_VARIABLES |= {
+    f"{name}_{quantity.replace(' ', '_')}s": f"{title} {quantity}"
+    for name, title in (_ESTIMATORS | {"james_stein": "James–Stein"}).items()
+    for quantity in _QUANTITIES
 }
 
 

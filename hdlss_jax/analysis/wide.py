@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Self
 
 import pandas as pd
 import xarray as xr
@@ -28,7 +29,7 @@ class _Record:
 class EstimateTable(pd.DataFrame):
     """A data frame of estimates, which prints and exports each with its standard error.
 
-    Those survive selecting, sorting, renaming and transposing. A column whose numbers were changed has none.
+    Those survive selecting, sorting, renaming, transposing and `pd.concat`. A changed column has none.
     """
 
     _metadata = ["_record"]  # noqa: RUF012, since pandas declares it so
@@ -37,6 +38,18 @@ class EstimateTable(pd.DataFrame):
     @property
     def _constructor(self) -> type["EstimateTable"]:
         return EstimateTable
+
+    def __finalize__(self, other: object, method: str | None = None, **options: object) -> Self:
+        """As pandas's own, but tables that `pd.concat` joins all keep their standard errors."""
+        super().__finalize__(other, method, **options)
+        parts = getattr(other, "input_objs", None) or getattr(other, "objs", ()) if method == "concat" else ()
+        if records := [part._record for part in parts if isinstance(part, EstimateTable)]:
+            # The parts may share labels, so these estimates are found by their values.
+            estimates = [x for record in records for x in record.estimates.values()]
+            headings = {label: text for record in records for label, text in record.headings.items()}
+            caption = "; ".join(dict.fromkeys(record.caption for record in records))
+            self._record = _Record({(None, at): x for at, x in enumerate(estimates)}, headings, caption)
+        return self
 
     @property
     def se(self) -> pd.DataFrame:

@@ -53,7 +53,8 @@ class Job:
     def other_driver(self, plans: Mapping[int, Plan], replicates: int) -> Driver:
         """A driver for some cells' models under other plans, which are given by cell. It runs no procedure."""
         cells = [Cell(plan, self._cells[cell].numbers) for cell, plan in plans.items()]
-        return Driver(cells, self.seed, replicates=replicates, **self._options)
+        options: dict[str, Any] = self._options | {"kernel": "auto", "batch_size": None}  # those are for its own plans
+        return Driver(cells, self.seed, replicates=replicates, **options)
 
 
 def data_set(

@@ -123,12 +123,13 @@ def convergence(
     """
     x = check_size(ds, x)
     names = [field] if isinstance(field, str) or not isinstance(field, Sequence) or not field else list(field)
-    lines = [line for name in names for line in _lines(ds, name, component, x)]
-    choice("measure", measure, _MEASURES)
-    for name in names:  # a cell may have no limit, and is then left out
-        if not any(measure in line.points for line in lines if line.field.partition("[")[0] == name):
+    measure, lines = choice("measure", measure, _MEASURES), []
+    for name in names:
+        own = [line for line in _lines(ds, name, component, x) if measure in line.points]  # a cell may have no limit
+        if not own:
             raise InputError(f"measure={measure!r} needs a limit, a truth or a kind of value that {name} lacks")
-    return _convergence([line for line in lines if measure in line.points], measure, x, axes(ax))
+        lines += own
+    return _convergence(lines, measure, x, axes(ax))
 
 
 def _has_phases(ds: xr.Dataset, x: str) -> bool:

@@ -36,7 +36,7 @@ _MOST_TIME = 3  # that the extras take, over that of the study. More would bring
 _ALWAYS_ALLOWED = 128  # extras, however quick the study is, so that a good control gains a digit
 _PIECE_SECONDS = 2.0  # of extras, between the batches that are handed on to a file or a progress bar
 _MOST_ENTRIES = 2**22  # in one replicate's extras, which are held together: 32 MiB
-_ENTRY_SECONDS = 5e-9  # to write and add up one entry of an extra replicate
+_ENTRY_SECONDS = 5e-9  # to draw one score of an extra replicate, or to write and add up one of its entries
 _MOST_TWO_SPIKE_CELLS = 16  # their quadratures take half a second each, so a larger grid is sooner served by extras
 
 
@@ -49,6 +49,15 @@ def _limit_plan(plan: Plan) -> Plan:
     if plan.limit.layout.problem.form == "spherical":
         return dataclasses.replace(plan, components=min(plan.components, max(plan.layout.q, 1))).limit
     return plan.limit
+
+
+def _extra_seconds(plan: Plan) -> float:
+    """The time of one extra replicate. Where the limit has a closed form, that is little more than its draws."""
+    layout = plan.layout
+    written = _ENTRY_SECONDS * sum(math.prod(layout.sizes.shape(name)) for name in layout.fields)
+    if layout.problem.form == "spherical":
+        return written + _ENTRY_SECONDS * layout.observations * layout.rows**2 * layout.spike_law.effort
+    return written + costs.replicate_seconds(plan)
 
 
 def _formula_model(population: Population, plan: Plan) -> SpikedModel | None:
@@ -121,6 +130,7 @@ class Controls:
     Attributes:
         with_limit: the cells that have a control.
         sampled: for those of them that need extra replicates, the plan of those.
+        extra_seconds: about how long one core takes over one extra replicate of all those cells.
     """
 
     def __init__(self, job: Job) -> None:
@@ -138,6 +148,7 @@ class Controls:
             for cell, plan in plans.items()
             if cell not in self._models or plan.statistics or plan.reported_fields != FIELDS
         }
+        self.extra_seconds = sum(map(_extra_seconds, self.sampled.values()))
 
     @functools.cached_property
     def by_formula(self) -> dict[int, Arrays]:
@@ -153,14 +164,12 @@ class Controls:
         """
         if not self.sampled:
             return 0
-        entries, extra_seconds, unexplained = 0, 0.0, 1.0
+        entries, unexplained = 0, 1.0
         for cell, plan in self.sampled.items():
             entries += sum(map(math.prod, plan.shapes.values()))
-            written = sum(math.prod(plan.layout.sizes.shape(name)) for name in plan.layout.fields)
-            extra_seconds += costs.replicate_seconds(plan) + _ENTRY_SECONDS * written
             tail = models_of(self.job.populations[cell])[0].spectrum(plan.d)
             unexplained = min(unexplained, plan.layout.n / max(tail.effective_dimension(), 1))
-        ratio = seconds / extra_seconds
+        ratio = seconds / self.extra_seconds
         best = min(math.sqrt(ratio / unexplained), max(_MOST_TIME * ratio, _ALWAYS_ALLOWED), _MOST_ENTRIES / entries)
         return max(power_of_two(best), _FEWEST_EXTRAS)
 
@@ -179,7 +188,7 @@ class ControlledDriver:
         self.cells, self.seed = driver.cells, driver.seed
         self.device_kind, self.kernel = driver.device_kind, driver.kernel
         self._limits = controls.job.other_driver(controls.sampled, replicates * extras) if controls.sampled else None
-        self._extra_seconds = extras * self._limits.seconds if self._limits else 0.0  # for one replicate
+        self._extra_seconds = extras * controls.extra_seconds  # for one replicate
         self._own_share = driver.seconds / (driver.seconds + self._extra_seconds)  # of the time
 
     def shapes(self, index: int) -> CellFields:
