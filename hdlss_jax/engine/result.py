@@ -41,7 +41,10 @@ def chosen_variables(
 class Result(Fields[np.ndarray]):
     """The fields of R replicates, as float64 NumPy arrays with replicates first, and how they were made.
 
+    The fields, such as `eigenvalues` and `angles`, are those of `Fields`. `limit` has them from the same spike scores.
+
     Attributes:
+        model, d, center, seed, device: as they were used.
         statistics, truth: the values and targets of each `Statistic` and `Procedure`, by name.
         failures: for each procedure, the message of each replicate in which it raised an error.
         n: how many training observations, over all the classes.
