@@ -10,7 +10,7 @@ import pytest
 
 gc.set_threshold(200_000)  # tracing makes millions of objects, and each collection walks every compiled kernel
 _CACHE = tempfile.TemporaryDirectory()  # kernels are not kept in, or taken from, the cache of whoever runs the tests
-os.environ["XDG_CACHE_HOME"] = os.environ.get("HDLSS_TEST_CACHE", _CACHE.name)
+os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HDLSS_TEST_CACHE", _CACHE.name)  # pytest's workers share it
 matplotlib.use("agg")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -24,3 +24,12 @@ def test_page(page, tmp_path, monkeypatch):
                 assert run(shlex.split(line, comments=True)) == 0, line
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_readmes_first_command_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    command, shown = re.search(r"&& hdlss (.*?)\n```\s+```text\n(.*?)```", text, re.DOTALL).groups()
+    assert run(shlex.split(command)) == 0
+    assert shown in capsys.readouterr().out
+    assert (tmp_path / "study.png").read_bytes().startswith(b"\x89PNG")
