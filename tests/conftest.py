@@ -7,6 +7,7 @@ import tempfile
 import jax
 import matplotlib
 import pytest
+import threadpoolctl
 
 gc.set_threshold(200_000)  # tracing makes millions of objects, and each collection walks every compiled kernel
 _CACHE = tempfile.TemporaryDirectory()  # kernels are not kept in, or taken from, the cache of whoever runs the tests
@@ -14,6 +15,13 @@ os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HDLSS_TEST_CACHE", _CACHE.
 matplotlib.use("agg")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_blas_thread():
+    """The tests already fill every core, and BLAS's own threads would only spin."""
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(params=[False, True], ids=["x32", "x64"])
