@@ -76,8 +76,10 @@ def test_the_second_eigenvalue_needs_two_large_scores():
     z = np.random.default_rng(0).standard_t(2.5, (200_000, 2, 2))
     second = np.sort(np.linalg.svd(z, compute_uv=False)[:, 1] ** 2)[-200:]
     hill = 1 / np.log(second / second[0]).mean()
-    assert eigenvalue_orders(1, 2, S.StudentT(2.5), S.Gaussian()).values == pytest.approx(hill, rel=0.2)
-    assert eigenvalue_orders(2, 2, S.StudentT(2.5), S.Gaussian()).values == math.inf
+    assert eigenvalue_orders("eigenvalues", (1,), 2, S.StudentT(2.5), S.Gaussian()).values == pytest.approx(
+        hill, rel=0.2
+    )
+    assert eigenvalue_orders("eigenvalues", (2,), 2, S.StudentT(2.5), S.Gaussian()).values == math.inf
 
 
 def test_infinite_variance_is_seen_in_a_statistics_values():

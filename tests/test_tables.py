@@ -204,3 +204,41 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
 def test_refusals(ds, call, words):
     with pytest.raises(hd.InputError, match=words):
         call(ds)
+
+
+def test_eigenvalue_estimators_share_the_fields_infinite_moments():
+    statistics = hd.statistics.pca() | hd.statistics.noise_reduction()
+    options = {"n": 10, "d": 100, "replicates": 100, "seed": 0, "statistics": statistics}
+    model, names = hd.SpikedModel(scores=hd.scores.StudentT(3)), ["eigenvalues", "pca_eigenvalues", "nr_eigenvalues"]
+    ds = hd.study(model, **options)
+    table = hd.table(ds, names, measure="mse", relative=True)
+    assert np.isinf(table).all(axis=None) and repr(table).startswith("Mean squared error")
+    assert np.isinf(hd.summarize(hd.simulate(model, **options), names[1:]).mean_se).all()
+    legend = hd.plots.compare(ds, "eigenvalues", ax=Figure().subplots()).get_legend()
+    assert "infinite variance" in legend.get_texts()[0].get_text()
+
+
+def test_degrees_and_single_entries(tmp_path):
+    ds = hd.study(hd.SpikedModel(), n=5, d=[1e2, 1e4], replicates=50, seed=0)
+    radians, degrees = hd.table(ds), hd.table(ds, degrees=True)
+    np.testing.assert_allclose([degrees, degrees.se], np.degrees([radians, radians.se]))
+    result = hd.simulate(hd.SpikedModel(), n=5, d=100, replicates=50)
+    for summary in (hd.summarize(ds, "eigenvalues[3]"), hd.summarize(result, "eigenvalues[3]")):
+        assert set(summary.field) == {"eigenvalues[3]"}
+    assert "eigenvalues[1]" in hd.plots.convergence(ds, "eigenvalues[1]", ax=Figure().subplots()).get_ylabel()
+    for mistake, message in [
+        (lambda: hd.summarize(ds, "eigenvalues[5]"), "no such entry"),
+        (lambda: hd.table(ds, "eigenvalues", degrees=True), "is for angles"),
+        (lambda: hd.export(radians, tmp_path / "absent" / "x.tex"), "folder that exists"),
+    ]:
+        with pytest.raises(hd.InputError, match=message):
+            mistake()
+
+
+def test_a_model_with_no_spikes_has_no_truth_and_runs_from_the_command_line(capsys):
+    ds = hd.study(hd.SpikedModel(()), n=5, d=100, replicates=5, seed=0)
+    with pytest.raises(hd.InputError, match="needs a truth"):
+        hd.table(ds, relative=True)
+    for command in ("simulate --d 100", "study --d 100,1000"):
+        assert run([*command.split(), "--n", "5", "--sigma2", "none", "--replicates", "20"]) == 0
+        assert "igenvalue" in capsys.readouterr().out

@@ -13,10 +13,10 @@ import xarray as xr
 
 from hdlss_jax._checks import InputError, brief, choice, flag
 from hdlss_jax.analysis import measures
-from hdlss_jax.analysis.headings import heading, split_label
+from hdlss_jax.analysis.headings import heading
 from hdlss_jax.montecarlo.errors import Estimate
 from hdlss_jax.montecarlo.moments import Orders
-from hdlss_jax.montecarlo.summary import Entry, entry_label
+from hdlss_jax.montecarlo.summary import Entry, entry_label, split_label
 from hdlss_jax.studies.entries import Place, check_study, has_classes, has_controls, names_with_role, variable_entries
 from hdlss_jax.studies.grid import grid_names
 
@@ -61,6 +61,11 @@ def _truth_as_target(place: Place, entry: Entry, of_classes: bool) -> Entry:
     return dataclasses.replace(entry, target=target, known_orders=known and Orders(known.values, error=known.values))
 
 
+def _in_degrees(entry: Entry) -> Entry:
+    target, control = (None if x is None else np.degrees(x) for x in (entry.target, entry.control))
+    return dataclasses.replace(entry, values=np.degrees(entry.values), target=target, control=control)
+
+
 @dataclasses.dataclass
 class Comparison:
     """A checked request. The arguments are those of `hd.table`.
@@ -74,6 +79,7 @@ class Comparison:
     measure: str
     relative: bool
     baseline: str | None
+    degrees: bool = False
     headings: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -91,7 +97,8 @@ class Comparison:
     @property
     def description(self) -> str:
         """The measure, in words."""
-        return measures.description(self.measure, self.relative, self.baseline and heading(self.baseline))
+        words = measures.description(self.measure, self.relative, self.baseline and heading(self.baseline))
+        return words + ", in degrees" * self.degrees
 
     def _wanted(self) -> list[tuple[str | None, str]]:
         """Each name that was asked for, after the user's own heading for it if there is one."""
@@ -117,12 +124,19 @@ class Comparison:
         name, index = (text, None) if str(text) in ds else split_label(str(text))
         is_limit = name in names_with_role(ds, "limit")
         name = choice(argument, name.removeprefix("limit_") if is_limit else name, known)
+        if flag("degrees", self.degrees) and (self.relative or not name.endswith(("angle", "angles"))):
+            raise InputError(
+                "degrees=True is for angles, named so that they end in 'angle' or 'angles', and not ratios"
+            )
         is_leading = index is None and "component" in ds[name].dims
         of_classes, found = has_classes(ds), False
         for place, entry in variable_entries(ds, name, self._leading(name) if is_leading else None, only=index):
             if not (is_limit and entry.target is None):
                 found, entry = True, _truth_as_target(place, entry.limit() if is_limit else entry, of_classes)
-                yield place, measures.prepared(entry, self.measure, self.relative)
+                yield (
+                    place,
+                    measures.prepared(_in_degrees(entry) if self.degrees else entry, self.measure, self.relative),
+                )
         if not found:
             raise InputError(f"{argument} names {brief(text)}, which is in no cell of this study")
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from hdlss_jax.montecarlo.summary import split_label
+
 SYMBOLS = {"alpha": "α", "sigma2": "σ²", "tau2": "τ²", "spike_scores": "spike scores", "field": "estimator"}
 _VARIABLES = {
     "eigenvalues": "Eigenvalue",
@@ -32,12 +34,6 @@ _VARIABLES |= {
     for name, title in (_ESTIMATORS | {"james_stein": "James–Stein"}).items()
     for quantity in _QUANTITIES
 }
-
-
-def split_label(label: str) -> tuple[str, tuple[int, ...] | None]:
-    """The name and the index in a label such as `angles[0]`. The index is None if there is none."""
-    match = re.fullmatch(r"(.+)\[(\d+(?:, ?\d+)*)\]", label)
-    return (match[1], tuple(map(int, match[2].split(",")))) if match else (label, None)
 
 
 def heading(label: str) -> str:

@@ -12,7 +12,7 @@ from hdlss_jax.montecarlo.summary import Entry
 
 MEASURES = {
     "mean": "mean",
-    "controlled": "mean, with the limit as a control",
+    "controlled": "controlled mean",
     "median": "median",
     "sd": "standard deviation",
     "bias": "bias",

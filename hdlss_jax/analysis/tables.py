@@ -66,6 +66,8 @@ def check_table_path(name: str, path: str | os.PathLike[str]) -> Path:
     """A path whose ending names one of the formats."""
     if check_path(name, path) and Path(path).suffix.lower() not in _WRITERS:
         raise InputError(f"{name} must end in {', '.join(_WRITERS)}; got {brief(str(path))}")
+    if not Path(path).expanduser().parent.is_dir():
+        raise InputError(f"{name} must be a file in a folder that exists, not {brief(str(path))}")
     return Path(path).expanduser()
 
 

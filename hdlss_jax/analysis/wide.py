@@ -86,7 +86,9 @@ class EstimateTable(pd.DataFrame):
         body = [
             [with_error(x, se) if isinstance(x, float) else str(x) for x, se in zip(*row, strict=True)] for row in rows
         ]
-        caption = self._record.caption if errors.notna().any(axis=None) else ""  # or the numbers are no longer those
+        made = {estimate.value for estimate in self._record.estimates.values()}
+        is_as_made = errors.notna().any(axis=None) or self.isin(made - {math.nan}).all(axis=None)
+        caption = self._record.caption if is_as_made else ""
         return Layout(names, stubs, self._headings(self.columns, True), body, caption)
 
     def with_error_columns(self) -> pd.DataFrame:
@@ -134,6 +136,7 @@ def table(
     measure: str = "mean",
     relative: bool = False,
     baseline: str | None = None,
+    degrees: bool = False,
 ) -> EstimateTable:
     """One measure of some estimators over a study's grid, laid out as in a paper.
 
@@ -148,6 +151,7 @@ def table(
             A field's truth is what it estimates: the spike's eigenvalue, or an angle of 0.
         relative: whether each replicate is first divided by its truth.
         baseline: an estimator whose measure is subtracted from the others', replicate by replicate.
+        degrees: whether to give angles in degrees, and not radians.
 
     Returns:
         A data frame of the estimates. Its attribute `se` has their standard errors, which `print` and `hd.export` show.
@@ -160,7 +164,7 @@ def table(
     1e3  1.101 (0.014)  1.0493 (0.0099)
     1e6  1.101 (0.014)  1.0493 (0.0099)
     """
-    comparison = Comparison(ds, fields, measure, relative, baseline)
+    comparison = Comparison(ds, fields, measure, relative, baseline, degrees)
     known = [*(name for name in grid_names(ds) if name in ds.coords), FIELD, *[VALUE] * (measure == "frequency")]
     down, across = _names("rows", rows, known), _names("columns", columns, known)
     if len({*down, *across}) < len(down) + len(across):

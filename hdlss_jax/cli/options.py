@@ -20,7 +20,7 @@ def text(name: str, description: str, metavar: str = "NUMBER") -> Any:
 
 N = Annotated[str, text("--n", "Observations in each data set.")]
 D = Annotated[str, text("--d", "The dimension, such as 1e6.")]
-Sigma2 = Annotated[str, text("--sigma2", "Spike sizes, separated by commas: eigenvalue j is sigma2 * d^alpha.", "LIST")]
+Sigma2 = Annotated[str, text("--sigma2", "Spike sizes with commas, or none: eigenvalue j is sigma2 * d^alpha.", "LIST")]
 Alpha = Annotated[str, text("--alpha", "One exponent, or one for each spike.", "LIST")]
 Tau2 = Annotated[str, text("--tau2", "The mean of the tail eigenvalues.")]
 Tail = Annotated[str, text("--tail", TAILS, "TAIL")]
@@ -73,6 +73,8 @@ def check_picture(flag: str, path: Path | None) -> None:
 
 def per_spike(name: str, value: str) -> Any:
     """One number, or a tuple of those that commas separate."""
+    if name == "sigma2" and value.strip().lower() == "none":
+        return ()
     parts = tuple(number(name, part) for part in value.split(","))
     return parts[0] if len(parts) == 1 else parts
 

@@ -15,6 +15,7 @@ Study = Annotated[Path, typer.Argument(help="A file from hdlss study --out.", me
 Fields = Annotated[str | None, o.text("--fields", "Such as angles,eigenvalues[1]; by default the statistics.", "LIST")]
 Measure = Annotated[str, o.text("--measure", _MEASURES, "NAME")]
 Relative = Annotated[bool, typer.Option("--relative", help="Divide each replicate by its truth.")]
+Degrees = Annotated[bool, typer.Option("--degrees", help="Give angles in degrees.")]
 Baseline = Annotated[str | None, o.text("--baseline", "Give paired differences from this estimator.", "NAME")]
 
 
@@ -36,6 +37,7 @@ def table(
     measure: Measure = "mean",
     relative: Relative = False,
     baseline: Baseline = None,
+    degrees: Degrees = False,
     out: Annotated[Path | None, o.text("--out", "Write the table as .csv, .md or .tex.", "FILE")] = None,
     json: o.Json = False,
 ) -> None:
@@ -47,7 +49,7 @@ def table(
         o.check_output("--out", check_table_path("--out", out))
         _check_not_the_study(study, out)
     with hd.open_study(study) as ds:
-        frame = hd.table(ds, _names(fields), _names(rows), _names(columns), measure, relative, baseline)
+        frame = hd.table(ds, _names(fields), _names(rows), _names(columns), measure, relative, baseline, degrees)
     if out:
         hd.export(frame, out)
     if json:
@@ -65,6 +67,7 @@ def compare(
     kind: Annotated[str, o.text("--kind", "line, or box for the replicates themselves.", "NAME")] = "line",
     relative: Relative = False,
     baseline: Baseline = None,
+    degrees: Degrees = False,
 ) -> None:
     """Draw the estimators of a stored study side by side."""
     o.check_picture("--out", out)
@@ -75,5 +78,5 @@ def compare(
 
     figure = Figure(layout="constrained")
     with hd.open_study(study) as ds:
-        hd.plots.compare(ds, _names(fields), x, measure, kind, relative, baseline, figure.subplots())
+        hd.plots.compare(ds, _names(fields), x, measure, kind, relative, baseline, figure.subplots(), degrees)
     figure.savefig(out, dpi=130)

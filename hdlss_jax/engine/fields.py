@@ -68,7 +68,7 @@ class Fields(Decomposition[AnyArray]):
     dual: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
     tail_gram: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "other_observation")})
     spike_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "spike")})
-    scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "component")})
+    scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("observation", "component"), "vectors": True})
     test_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("test_observation", "component")})
     test_spike_scores: AnyArray = field(default=_NOT_KEPT, metadata={"axes": ("test_observation", "spike")})
 
@@ -76,6 +76,8 @@ class Fields(Decomposition[AnyArray]):
 FIELD_AXES: dict[str, tuple[str, ...]] = {entry.name: entry.metadata["axes"] for entry in dataclasses.fields(Fields)}
 FIELDS = tuple(entry.name for entry in dataclasses.fields(Decomposition))
 TEST_FIELDS = tuple(name for name, axes in FIELD_AXES.items() if "test_observation" in axes)
+# Those that need the dual's eigenvectors, which cost more than all the rest.
+VECTOR_FIELDS = frozenset(entry.name for entry in dataclasses.fields(Fields) if entry.metadata.get("vectors"))
 KEEP = tuple(name for name in FIELD_AXES if name not in FIELDS + TEST_FIELDS)
 # The whole data set but for a rotation, from which a procedure's small matrix is made. No result holds these.
 GEOMETRY_AXES = {"held_rows": ("any_observation", "held_row"), "rest_gram": ("any_observation", "any_observation")}
@@ -102,7 +104,8 @@ class Sizes(NamedTuple):
 def leading_entries(m: int) -> dict[str, int | None]:
     """The fields that summaries show, with how many entries of each. With one spike, all the angles are one."""
     entries: dict[str, int | None] = {"eigenvalues": m + 1, "angles": m}
-    return entries | {"subspace_angles": m} | dict.fromkeys(FIELDS[4:]) if m > 1 else entries
+    subspace = "canonical_angles", "gap_distance", "sine_distance"
+    return entries | {"subspace_angles": m} | dict.fromkeys(subspace) if m > 1 else entries
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, choice, integer, real
 from hdlss_jax.engine.evaluation import SampleShape, Statistic, TracedStatistic, check_statistics
-from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, Sizes
+from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, VECTOR_FIELDS, Sizes
 from hdlss_jax.gram.any_law import bin_any_law
 from hdlss_jax.gram.binning import bin_rows
 from hdlss_jax.linalg.policy import Problem, Solver
@@ -97,8 +97,8 @@ class Layout:
     def problem(self) -> Problem:
         """What the solver has to do."""
         even = self.even_noise and not self.law.scales_observations and (not self.classes or self.q <= self.order)
-        spherical = self.route == "limit" and even and "scores" not in self.fields
-        vectors = "scores" in self.fields or (self.test > 0 and not spherical)
+        spherical = self.route == "limit" and even and VECTOR_FIELDS.isdisjoint(self.fields)
+        vectors = not VECTOR_FIELDS.isdisjoint(self.fields) or (self.test > 0 and not spherical)
         form: Literal["band", "matrix", "spherical"]
         form = "spherical" if spherical else "band" if self.route == "banded" else "matrix"
         # Class means repeat too, and in a limit they stand alone in their rows.
@@ -272,8 +272,8 @@ def _streamed_runs(streamed: Spectrum, n: int, d: int, all_in_float64: bool) -> 
 
 def _fields_to_measure(keep: tuple[str, ...], statistics: tuple[TracedStatistic, ...]) -> tuple[str, ...]:
     """Statistics get every field that is cheap, read or not, so that most edits to them compile no solver."""
-    scores = any(statistic.components_read("scores") for statistic in statistics)
-    return FIELDS + tuple(name for name in KEEP if name in keep or (statistics and (name != "scores" or scores)))
+    seen = {name for name in KEEP for x in statistics if name not in VECTOR_FIELDS or x.components_read(name)}
+    return FIELDS + tuple(name for name in KEEP if name in keep or name in seen)
 
 
 def make_plan(
@@ -342,7 +342,7 @@ def make_plan(
 
     exponents = [alpha for x in models for alpha in x.exponents] + ([population.alpha] if classes else [])
     steep = is_traced(exponents) or max(exponents, default=0) > _STEEP_ALPHA
-    order = rank if "scores" in fields or test else min(rank, max(d + (q == 0), k))
+    order = rank if VECTOR_FIELDS.intersection(fields) or test else min(rank, max(d + (q == 0), k))
     laws = model.scores, model.spike_law
     return Plan(
         layout=Layout(n, m, k, q, center, route, *laws, fields, order, test, classes, even_noise, len(dominant)),

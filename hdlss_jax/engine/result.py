@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -17,24 +17,38 @@ from hdlss_jax.model.classes import Population, models_of
 from hdlss_jax.model.spiked import SpikedModel
 from hdlss_jax.montecarlo import errors
 from hdlss_jax.montecarlo.errors import Estimate
-from hdlss_jax.montecarlo.moments import Orders, eigenvalue_orders
-from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, entry_label, estimates
+from hdlss_jax.montecarlo.moments import EIGENVALUES, Orders, eigenvalue_orders
+from hdlss_jax.montecarlo.summary import LIMIT_MEANING, Entry, entry_label, estimates, split_label
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+Item = TypeVar("Item")
 _MOST_IN_REPR = 4  # entries of one field, so that a result prints in a few lines
 
 
 def chosen_variables(
     wanted: str | Iterable[str] | None, fields: Collection[str], statistics: Collection[str], m: int
-) -> dict[str, int | None]:
-    """The variables of a summary, each with how many entries of its first axis it shows (None for all)."""
+) -> list[tuple[str, int | None, tuple[int, ...] | None]]:
+    """The variables of a summary, each with how many entries of its first axis it shows, or which one; None for all."""
     if wanted is None:
-        return {name: count for name, count in leading_entries(m).items() if name in fields} | dict.fromkeys(statistics)
-    names = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    return {choice("fields", name, [*fields, *statistics]): None for name in names}
+        leading = {name: count for name, count in leading_entries(m).items() if name in fields}
+        return [(name, count, None) for name, count in (leading | dict.fromkeys(statistics)).items()]
+    known = [*fields, *statistics]
+    labels = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    parts = (split_label(x) if isinstance(x, str) and x not in known else (x, None) for x in labels)
+    return list(dict.fromkeys((choice("fields", name, known), None, index) for name, index in parts))
+
+
+def at_least_one(entries: Iterable[Item], name: str, index: tuple[int, ...] | None) -> Iterator[Item]:
+    """The entries that were found for a name, unless an index was given too and it picks none."""
+    count = 0
+    for entry in entries:
+        count += 1
+        yield entry
+    if index and not count:
+        raise InputError(f"fields names {entry_label(name, index)}, but {name} has no such entry")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -132,15 +146,17 @@ class Result(Fields[np.ndarray]):
         }
         return pd.DataFrame(columns).rename_axis("replicate")
 
+    def _known_orders(self, name: str, index: tuple[int, ...]) -> Orders | None:
+        if name not in EIGENVALUES:
+            return Orders() if name in FIELDS else None  # those are bounded
+        return eigenvalue_orders(name, index, self._model.m, self._model.spike_law, self._model.scores)
+
     def _field_entries(self, name: str, count: int | None, with_limit: bool = True) -> Iterator[Entry]:
         """A field's entries; with a `count`, just that many along its first axis."""
         values, model = getattr(self, name), self._model
         with_limit &= model.has_limit
         for index in np.ndindex((values[:, :count] if count else values).shape[1:]):
-            orders = Orders() if name in FIELDS else None  # bounded, but for the eigenvalues and the kept fields
-            if name == "eigenvalues":
-                orders = eigenvalue_orders(index[0], model.m, model.spike_law, model.scores)
-            at = (slice(None), *index)
+            at, orders = (slice(None), *index), self._known_orders(name, index)
             yield Entry(name, index, "field", values[at], getattr(self.limit, name)[at] if with_limit else None, orders)
 
     def _statistic_entries(self, name: str) -> Iterator[Entry]:
@@ -149,7 +165,9 @@ class Result(Fields[np.ndarray]):
         for index in np.ndindex(values.shape[1 : values.ndim - interval]):
             at = (slice(None), *index)
             role = "interval" if interval else "statistic"
-            yield Entry(name, index, role, values[at], None if truth is None else truth[at])
+            yield Entry(
+                name, index, role, values[at], None if truth is None else truth[at], self._known_orders(name, index)
+            )
 
     def entries(self, fields: str | Iterable[str] | None = None) -> Iterator[Entry]:
         """The numbers that summaries are made of.
@@ -165,8 +183,9 @@ class Result(Fields[np.ndarray]):
         ['eigenvalues[0]', 'eigenvalues[1]', 'angles[0]']
         """
         kept = [name for name in FIELD_AXES if getattr(self, name) is not None]
-        for name, count in chosen_variables(fields, kept, self.statistics, self._model.m).items():
-            yield from self._statistic_entries(name) if name in self.statistics else self._field_entries(name, count)
+        for name, count, index in chosen_variables(fields, kept, self.statistics, self._model.m):
+            entries = self._statistic_entries(name) if name in self.statistics else self._field_entries(name, count)
+            yield from at_least_one((entry for entry in entries if index in (None, entry.index)), name, index)
 
     def summary_rows(
         self, quantiles: Sequence[float] = errors.QUANTILES, proportional: bool | None = None

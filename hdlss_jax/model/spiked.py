@@ -93,7 +93,10 @@ class SpikedModel:
         if not is_traced(self.sigma2, self.alpha):
             spikes = list(zip(self.exponents, self.variances, strict=True))
             if spikes != sorted(spikes, reverse=True):
-                raise InputError(f"spikes must be in descending order of (alpha, sigma2), not {brief(spikes)}")
+                raise InputError(
+                    f"spikes must be in descending order of (alpha, sigma2), not {brief(spikes)}. "
+                    "A tuple has a value for each spike; for a grid in a study, give a list"
+                )
         if not isinstance(self.tail, Tail):
             raise InputError(f"tail must be a tail such as hd.tails.Flat(), not {brief(self.tail)}")
         for name, law in (("scores", self.scores), ("spike_scores", self.spike_law)):

@@ -7,6 +7,8 @@ import numpy as np
 
 from hdlss_jax.model.scores import ScoreLaw
 
+# The sample eigenvalues, and the ready-made statistics that are huge whenever those are.
+EIGENVALUES = ("eigenvalues", "pca_eigenvalues", "plain_eigenvalues", "nr_eigenvalues", "sigma2_hat")
 _FEWEST_EXTREMES = 10  # fewer cannot tell one shape of tail from another
 _EVIDENCE = 4.5  # the log likelihood ratio that rejects an exponential tail: 3²/2, or three standard errors
 # Sizes this near, relatively, differ by rounding alone, as an error rate's do on the two sides of its median.
@@ -23,18 +25,21 @@ class Orders(NamedTuple):
     error: float = math.inf
 
 
-def eigenvalue_orders(component: int, m: int, spike_law: ScoreLaw, tail_law: ScoreLaw) -> Orders:
-    """The orders of one sample eigenvalue.
+def eigenvalue_orders(name: str, index: tuple[int, ...], m: int, spike_law: ScoreLaw, tail_law: ScoreLaw) -> Orders:
+    """The orders of an entry of one of the `EIGENVALUES`.
 
     The k-th eigenvalue is huge only when k squared scores are, in different rows and observations.
     So their orders add, and at most m of them are in spike rows. The limit keeps nothing of the
     tail's scores, unless they share an observation's scale.
     """
+    component = index[0] if index else 0
 
     def order(tail: float) -> float:
         return sum(sorted([spike_law.tail_index] * m + [tail] * (component + 1))[: component + 1]) / 2
 
     values = order(tail_law.tail_index)
+    if name != "eigenvalues":  # a statistic, whose truth is a constant
+        return Orders(values, error=values)
     limit = values if tail_law.scales_observations else order(math.inf)
     # By Weyl's inequality, the error is at most the norm of the tail's fluctuation.
     return Orders(values, limit, max(values, tail_law.tail_index / 2))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,6 +22,12 @@ _RESOLVED = 50  # times ROUNDING; a smaller error against the limit is spoiled b
 def entry_label(name: str, index: tuple[int, ...]) -> str:
     """An entry, named as it is indexed in one replicate: `inner_products[0,1]`."""
     return f"{name}[{','.join(map(str, index))}]" if index else name
+
+
+def split_label(label: str) -> tuple[str, tuple[int, ...] | None]:
+    """The name and the index in a label such as `angles[0]`. The index is None if there is none."""
+    match = re.fullmatch(r"(.+)\[(\d+(?:, ?\d+)*)\]", label)
+    return (match[1], tuple(map(int, match[2].split(",")))) if match else (label, None)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hdlss_jax._checks import InputError, choice
 from hdlss_jax.analysis.comparison import FIELD, VALUE, Compared, Comparison, Names
 from hdlss_jax.analysis.headings import SYMBOLS, heading, setting, value_texts
 from hdlss_jax.montecarlo.errors import Estimate
-from hdlss_jax.plots.style import SERIES, axes, legend, line_style, plain, series_drawn
+from hdlss_jax.plots.style import axes, legend, line_style, plain, series_drawn, with_error_bars
 from hdlss_jax.studies.grid import grid_names, varying_names
 
 _WIDE_RANGE = 30  # largest over least; on an even axis, the smaller values would then lie on top of each other
@@ -61,7 +61,6 @@ def _lines(comparison: Comparison, x: str, ax: Axes) -> None:
     series, is_text = _series(comparison, cells, x), any(isinstance(cell.label(x), str) for cell in cells)
     places = _categories(comparison, cells, x, ax) if is_text else np.array([cell.label(x) for cell in cells], float)
     values, errors = np.array([cell.estimate for cell in cells]).reshape(-1, 2).T
-    bars = np.where(np.isfinite(errors), 2 * errors, np.nan)
     names, settings = (list(dict.fromkeys(key[part] for key in series)) for part in (slice(1), slice(1, None)))
     first = series_drawn(ax)
     for number, (key, members) in enumerate(series.items()):
@@ -72,8 +71,7 @@ def _lines(comparison: Comparison, x: str, ax: Axes) -> None:
             style = line_style(first + names.index(key[:1]), linestyle=dashes)
         if is_text:  # nothing lies between two laws
             style["linestyle"], shift = "none", _GROUP_WIDTH / 2 * ((number + 0.5) / len(series) - 0.5)
-        drawn = ax.errorbar(places[own] + shift, values[own], bars[own], markersize=4, label=_label(key), **style)
-        drawn.lines[0].set_gid(SERIES)
+        with_error_bars(ax, places[own] + shift, values[own], errors[own], _label(key), style)
     if not is_text and x != VALUE and _is_wide(places):
         ax.set_xscale("log")
     elif not is_text and len(set(places)) <= _MOST_TICKS:
@@ -103,7 +101,9 @@ def _boxes(comparison: Comparison, x: str, ax: Axes) -> None:
     if _is_wide([box[end] for box in boxes for end in ("whislo", "whishi")]):
         ax.set_yscale("log")
     less = "" if comparison.baseline is None else f", less that of {heading(comparison.baseline)}"
-    ax.set_ylabel(plain(("ratio to the truth" if comparison.relative else "value") + less))
+    ax.set_ylabel(
+        plain(("ratio to the truth" if comparison.relative else "degrees" if comparison.degrees else "value") + less)
+    )
 
 
 def compare(
@@ -115,11 +115,12 @@ def compare(
     relative: bool = False,
     baseline: str | None = None,
     ax: Axes | None = None,
+    degrees: bool = False,
 ) -> Axes:
     """The numbers of `hd.table` as a picture, with a series for each estimator and each value of the other dimensions.
 
     Args:
-        ds, fields, measure, relative, baseline: as in `hd.table`.
+        ds, fields, measure, relative, baseline, degrees: as in `hd.table`.
         x: the name on the horizontal axis: any of the grid's, "field", or "value" for frequencies. By default it is
             d, or else n, or else the first that varies. An axis is logarithmic if its numbers span a wide range.
         kind: "line", for the measure with bars of two standard errors; or "box", for the replicates themselves, with
@@ -135,7 +136,7 @@ def compare(
     >>> hd.plots.compare(ds, ["angles", "limit_angles"], ax=Figure().subplots()).get_xlabel()
     'n'
     """
-    comparison = Comparison(ds, fields, measure, relative, baseline)
+    comparison = Comparison(ds, fields, measure, relative, baseline, degrees)
     if choice("kind", kind, ("line", "box")) == "box" and measure != "mean":
         raise InputError(f"kind='box' shows the replicates themselves, so it takes no measure={measure!r}")
     own = [VALUE] * (measure == "frequency") + [FIELD]

@@ -52,6 +52,8 @@ def _from_result(
     result: Result, field: str, component: int, direction: int | None, law: limits.Law | None
 ) -> _Comparison:
     values = _with_three_axes(result, choice("field", field, FIELDS))
+    if not values.size:
+        raise InputError(f'a model with no spikes has no {field}; try field="eigenvalues"')
     i = integer("component", component, 0, values.shape[1] - 1)
     own = i if field == "inner_products" else 0
     j = integer("direction", own if direction is None else direction, 0, values.shape[2] - 1)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from hdlss_jax._checks import InputError, choice, integer
 from hdlss_jax.analysis.curves import Curves, Measured, check_size, curves
 from hdlss_jax.analysis.headings import SYMBOLS, setting, value_texts
-from hdlss_jax.plots.style import SERIES, axes, legend, line_style, plain, series_drawn
+from hdlss_jax.plots.style import axes, legend, line_style, plain, series_drawn, with_error_bars
 from hdlss_jax.studies.grid import grid_names
 
 _MEASURES = {
@@ -29,7 +29,12 @@ _MOST_TICKS = 6
 def _lines(ds: xr.Dataset, field: str | Sequence[str], component: int, x: str) -> list[Curves]:
     """One entry's curves, at each value of the other dimensions."""
     component = integer("component", component, 0)
-    lines = [line for line in curves(ds, field, x) if line.index[:1] in ((), (component,)) and not any(line.index[1:])]
+    labels = [field] if isinstance(field, str) else field  # such as "eigenvalues[1]", which names its own entry
+    lines = [
+        line
+        for line in curves(ds, field, x)
+        if line.field in labels or (line.index[:1] in ((), (component,)) and not any(line.index[1:]))
+    ]
     if not lines:
         raise InputError(f"component={component} is not in {field} at every {x}")
     return lines
@@ -47,9 +52,7 @@ def _is_angle(line: Curves) -> bool:
 def _draw(ax: Axes, points: list[Measured], series: int, label: str, scale: float = 1) -> None:
     """The size of a measure along a curve, with bars of two standard errors."""
     x, values, errors = np.array([(point.x, point.value, point.se) for point in points], float).reshape(-1, 3).T
-    bars = np.where(np.isfinite(errors), 2 * scale * errors, np.nan)
-    drawn = ax.errorbar(x, scale * np.abs(values), bars, markersize=4, label=label, **line_style(series))
-    drawn.lines[0].set_gid(SERIES)
+    with_error_bars(ax, x, scale * np.abs(values), scale * errors, label, line_style(series))
 
 
 def _log_axis(ax: Axes, x: str, lines: list[Curves]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from hdlss_jax._checks import InputError
@@ -27,6 +28,16 @@ def line_style(i: int, **changes: object) -> dict[str, Any]:
 def series_drawn(ax: Axes) -> int:
     """How many lines of simulated values the axes already hold."""
     return sum(line.get_gid() == SERIES for line in ax.lines)
+
+
+def with_error_bars(
+    ax: Axes, x: np.ndarray, values: np.ndarray, errors: np.ndarray, label: str, style: dict[str, Any]
+) -> None:
+    """A series with bars of two standard errors. The label tells of any that is infinite, which would look exact."""
+    if np.isinf(errors).any() or np.isinf(values).any():
+        label = f"{label} (infinite variance: no bar)".strip()
+    bars = np.where(np.isfinite(errors), 2 * errors, np.nan)
+    ax.errorbar(x, values, bars, markersize=4, label=label, **style).lines[0].set_gid(SERIES)
 
 
 def legend(ax: Axes) -> None:

@@ -12,9 +12,9 @@ import xarray as xr
 
 from hdlss_jax._checks import InputError, brief, check_room, free_memory
 from hdlss_jax.engine.fields import FIELD_AXES, FIELDS
-from hdlss_jax.engine.result import chosen_variables
+from hdlss_jax.engine.result import at_least_one, chosen_variables
 from hdlss_jax.model import scores, tails
-from hdlss_jax.montecarlo.moments import Orders, eigenvalue_orders
+from hdlss_jax.montecarlo.moments import EIGENVALUES, Orders, eigenvalue_orders
 from hdlss_jax.montecarlo.summary import Entry
 from hdlss_jax.studies.control import CONTROL
 from hdlss_jax.studies.grid import MODEL_AXES, grid_names
@@ -60,7 +60,8 @@ class Place:
     @property
     def m(self) -> int:
         """The number of spikes."""
-        return max(str(self[name]).count(",") + 1 for name in ("sigma2", "alpha"))
+        sigma2, alpha = (str(self[name]).partition(" | ")[0] for name in ("sigma2", "alpha"))  # of the first class
+        return max(sigma2.count(","), alpha.count(",")) + 1 if sigma2 else 0
 
     @property
     def is_plain(self) -> bool:
@@ -131,10 +132,10 @@ def _read(variable: xr.Variable, offsets: list[int]) -> np.ndarray:
 
 
 def _known_orders(name: str, column: _Column) -> Orders | None:
-    if name != "eigenvalues":
+    if name not in EIGENVALUES:
         return Orders() if name in FIELDS else None  # those are bounded
     laws = column.place.laws
-    orders = laws and eigenvalue_orders(column.index[0], column.place.m, *laws)
+    orders = laws and eigenvalue_orders(name, column.index, column.place.m, *laws)
     # Elsewhere the coordinates may not say all of the model, but heavy scores still give an infinite variance.
     return orders if column.place.is_plain or (orders and orders.values <= 2) else None
 
@@ -207,5 +208,5 @@ def entries(
     check_study(ds)
     stored_fields, statistics = names_with_role(ds, "field"), names_with_role(ds, "statistic", "interval")
     m = int(np.max(ds.variables["spike"].values)) + 1 if "spike" in ds.coords else 1
-    for name, count in chosen_variables(fields, stored_fields, statistics, m).items():
-        yield from variable_entries(ds, name, count, along)
+    for name, count, index in chosen_variables(fields, stored_fields, statistics, m):
+        yield from at_least_one(variable_entries(ds, name, count, along, index), name, index)

@@ -68,6 +68,7 @@ def check_resumable(path: Path, stored: xr.Dataset, schema: Schema, driver: Runn
         if same_names and _has_layout(stored, schema) and _statistics_agree(stored, schema, driver):
             return
     if differing:
+        differing = [name for name in differing if name in grid_names(schema.frame)] or differing  # the rest follow
         raise InputError(f"out={path} holds a study with a different {', '.join(differing)}; it was left as it is")
     if not _has_layout(stored, schema):
         raise rewritten(path)

@@ -22,8 +22,8 @@ _CONVINCING = 2**16
 def check_targets(standard_error: float | Mapping[str, float], variables: Collection[str]) -> dict[str, float]:
     """The standard error that is wanted of each variable's mean."""
     targets = standard_error if isinstance(standard_error, Mapping) else {"angles": standard_error}
-    if not targets:
-        raise InputError("standard_error must be a number, or must name at least one field")
+    if not targets or not (isinstance(standard_error, Mapping) or "angles" in variables):
+        raise InputError("standard_error must name a field, as {'eigenvalues': 0.1} does; a number is for the angles")
     return {
         choice("each name in standard_error", name, variables): real("standard_error", size, 0, strict=True)
         for name, size in targets.items()
