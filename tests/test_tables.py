@@ -116,6 +116,14 @@ def test_a_result_in_a_notebook():
     assert "&amp;&lt;b&gt;</td><td>5.0 (1.0)</td>" in page and "<b>" not in page
 
 
+def test_a_fit_in_a_notebook(tmp_path):
+    path = tmp_path / "a&b.csv"
+    np.savetxt(path, hd.draw(M(4), n=8, d=60, seed=0), delimiter=",")
+    fit = hd.fit(hd.read_matrix(path), spikes=1)
+    page = fit._repr_html_()
+    assert "a&amp;b.csv" in page and f"<td>{fit.verdicts[0]}</td>" in page and page.count("<table>") == 2
+
+
 def test_lines_and_boxes(ds):
     ax = hd.plots.compare(ds.sel(d=100), ["e_raw", ODD], ax=new_axes())
     assert ax.get_xlabel() == "n" and labels(ax) == ["e_raw", ODD.replace("$", r"\$")]

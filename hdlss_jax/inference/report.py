@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hdlss_jax._checks import InputError, brief, flag
-from hdlss_jax._text import aligned
+from hdlss_jax._text import aligned, html_table
 from hdlss_jax.data.pca import as_matrix
 from hdlss_jax.data.reading import Source
 from hdlss_jax.inference.sizes import most_spikes
@@ -173,7 +173,7 @@ class Fit:
         names = self.source.samples if self.source else None
         return f"{sample + 1} ({brief(names[sample])})" if names else str(sample + 1)
 
-    def _tables(self) -> str:
+    def _tables(self) -> list[list[tuple[str, str, str, str, str]]]:
         directions = [("PC", "variance", "angle to truth", "to spike space", "verdict")]
         sizes = [("PC", "eigenvalue", "corrected", "noise reduction", "cross data")]
         for i, verdict in enumerate(self.verdicts):
@@ -187,7 +187,11 @@ class Fit:
                 for values in (self.noise_reduction, self.cross_data_matrix)
             )
             sizes.append((str(i + 1), f"{self.eigenvalues[i]:.4g}", ours, reduced, crossed))
-        return f"{aligned(directions)}\n\n{aligned(sizes)}\nBrackets hold {100 * self.level:g}% intervals."
+        return [directions, sizes]
+
+    @property
+    def _brackets(self) -> str:
+        return f"Brackets hold {100 * self.level:g}% intervals."
 
     def _replicates(self) -> str:
         groups = self.replicate_groups
@@ -237,18 +241,28 @@ class Fit:
             notes.append(f"Check: {halves} {advice}")
         return notes
 
-    def report(self) -> str:
-        """What was read, how it was transformed and what was found, in plain words. Printing the fit shows this."""
+    def _opening(self) -> list[str]:
         source = str(self.source or f"{self.n:,} samples of {self.d:,} variables.")
         before = [f"{source} {self.transformation.describe()}", self._findings()]
         if self.replicate_groups:
             before.insert(1, self._replicates())
+        return before
+
+    def report(self) -> str:
+        """What was read, how it was transformed and what was found, in plain words. Printing the fit shows this."""
+        before = self._opening()
         paragraphs = [textwrap.fill(text, _WIDTH, break_on_hyphens=False) for text in before + self._notes()]
         if self.spikes:
-            paragraphs.insert(len(before), self._tables())
+            paragraphs.insert(len(before), "\n\n".join(map(aligned, self._tables())) + f"\n{self._brackets}")
         return "\n\n".join(paragraphs)
 
     __repr__ = report
+
+    def _repr_html_(self) -> str:
+        """The report, for a notebook."""
+        tables = [html_table(rows[:1], rows[1:]) for rows in self._tables() if self.spikes]
+        after = [self._brackets] * bool(self.spikes) + self._notes()
+        return "".join([html_table([], [], self._opening()), *tables, html_table([], [], after)])
 
     def to_dict(self) -> dict[str, object]:
         """Every number of the fit as plain Python values, for JSON, with the transform's name under "transform"."""
