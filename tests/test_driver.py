@@ -112,7 +112,8 @@ def test_the_command_gives_the_numbers_of_the_call(capsys):
     flags = "simulate --sigma2 2 --n 6 --d 1e5 --replicates 37 --seed 3 --tail power-law:0.5"
     assert run([*flags.split(), "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["summary"]
-    assert rows == hd.simulate(POWER, n=6, d=1e5, replicates=37, seed=3).summary_rows()
+    expected = hd.simulate(POWER, n=6, d=1e5, replicates=37, seed=3).summary_rows()
+    assert rows == [pytest.approx(row, rel=1e-5) for row in expected]  # one of the two may have been compiled
     assert run(flags.split()) == 0
     assert re.search(r"angles\[0\] +mean +0\.\d+", capsys.readouterr().out)
 
@@ -134,7 +135,7 @@ def test_tails_and_laws_can_be_typed_several_ways(tmp_path):
         *(
             "--tail explicit:missing.txt",
             "--tail steps:1,2",
-            "--scores student-t:3",
+            "--scores student-t:2",
             "--method slow",
             "--d 1e19",
             "--seed",

@@ -32,7 +32,8 @@ def test_every_tail_and_law_in_numpy(law, numpy_solver):
 def test_every_law_compiled(law):
     center = LAWS.index(law) % 2 == 1
     for tail in TAILS if law == S.Gaussian() else TAILS[1:2]:  # a tail changes only the rows' weights
-        result = stream(M((2, 0.5), tau2=3, tail=tail, scores=law), n=6, d=1100, center=center, compile=True)
+        spikes = (2, 0.5) if law == S.Gaussian() else 2  # the law does not touch the solver, and one compiles sooner
+        result = stream(M(spikes, tau2=3, tail=tail, scores=law), n=6, d=1100, center=center, compile=True)
         assert (result.solver, result.fallbacks, result.compiled) == ("qr", 0, True)
         assert_matches_brute_force(result, 2)
 

@@ -183,7 +183,7 @@ class Fit:
             directions.append((str(i + 1), share, own, span, verdict))
             ours = "{:.4g} ({:.4g}–{:.4g})".format(self.corrected_eigenvalues[i], *self.sigma2_intervals[i] * self.d)
             reduced, crossed = (
-                f"{values[i]:.4g}" if i < len(values) else "-"
+                f"{values[i]:.4g}" if i < len(values) and np.isfinite(values[i]) else "-"
                 for values in (self.noise_reduction, self.cross_data_matrix)
             )
             sizes.append((str(i + 1), f"{self.eigenvalues[i]:.4g}", ours, reduced, crossed))
