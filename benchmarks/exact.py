@@ -36,7 +36,7 @@ def alone(case: str, *, model: hd.SpikedModel, **options: Any) -> dict[str, Any]
 
 def cases() -> Iterator[tuple[str, Any]]:
     for label, model, k, targets in [
-        ("one spike", ONE, 1, {5: 5, 20: 20, 100: 100}),
+        ("one spike", ONE, 1, {5: 5, 20: 20, 22: 25, 100: 100}),
         ("one weak spike", WEAK, 1, {20: 20}),
         ("three spikes", THREE, 3, {20: 8, 50: 8, 100: 8}),
         ("one spike", ONE, None, {5: 4, 20: 4, 50: 4, 100: 4}),

@@ -1,5 +1,6 @@
 """What a study costs beside its largest cell. Run: python benchmarks/studies.py"""
 
+import functools
 import statistics
 import tempfile
 import time
@@ -11,19 +12,20 @@ import harness
 
 import hdlss_jax as hd
 
-MODEL = hd.SpikedModel(tail=hd.tails.PowerLaw(0.5))
-OPTIONS = {"n": 20, "replicates": 256, "seed": 0, "compile": True, "progress": False}
-GRID = {"d": "1e2:1e6:20", "alpha": [0.5, 0.75, 1, 1.25, 1.5]}
+OPTIONS = {"replicates": 256, "seed": 0, "compile": True, "progress": False}
 
 
-def shared_work(case: str) -> dict[str, Any]:
+def shared_work(model: hd.SpikedModel, n: int, d: str, alpha: list[float], case: str) -> dict[str, Any]:
+    def study(**options: Any) -> None:
+        hd.study(model, n=n, d=d, alpha=alpha, **OPTIONS, **options)
+
     def stored() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            hd.study(MODEL, **GRID, **OPTIONS, out=Path(folder, "study.nc"))
+            study(out=Path(folder, "study.nc"))
 
     runs: dict[str, Callable[[], Any]] = {
-        "largest cell": lambda: hd.simulate(MODEL, d=1e6, **OPTIONS).limit,
-        "study": lambda: hd.study(MODEL, **GRID, **OPTIONS),
+        "largest cell": lambda: hd.simulate(model, n=n, d=float(d.split(":")[1]), **OPTIONS).limit,
+        "study": study,
         "stored study": stored,
     }
     times: dict[str, list[float]] = {name: [] for name in runs}
@@ -44,7 +46,12 @@ def command(case: str) -> dict[str, Any]:
 
 
 def cases() -> Iterator[tuple[str, Any]]:
-    yield "20 d by 5 alpha, streamed", shared_work
+    power, uniform = hd.SpikedModel(tail=hd.tails.PowerLaw(0.5)), hd.SpikedModel(scores=hd.scores.Uniform())
+    yield (
+        "20 d by 5 alpha, streamed",
+        functools.partial(shared_work, power, 20, "1e2:1e6:20", [0.5, 0.75, 1, 1.25, 1.5]),
+    )
+    yield "17 d by 3 alpha, uniform", functools.partial(shared_work, uniform, 12, "1e2:9e5:17", [0.5, 1, 1.5])
     yield "command, 13 d by 5 alpha, exact", command
 
 
