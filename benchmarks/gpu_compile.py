@@ -162,7 +162,7 @@ def measure_card(arch: str, all_laws: bool) -> list[dict[str, Any]]:
     cases = [(scores.Gaussian(), n) for n in (*SIZES, 20, 100, 256)]
     others = scores.Rademacher(), scores.Uniform(), scores.Laplace(), scores.StudentT(6), scores.ChiSquare(3)
     cases += [(law, n) for law in others for n in (64, 128) if all_laws]
-    cases += [(scores.Gaussian(), n, True) for n in (64, 128)] + [(law, 64, True) for law in others if all_laws]
+    cases += [(scores.Gaussian(), n, True) for n in (64, 128)] + [(law, 64, True) for law in others[2:] if all_laws]
     exact = EXACT_SHAPES + [(3, 20, 20, law) for law in others[1:4] if all_laws]
     return [measure_stream(arch, *case) for case in cases] + [measure_exact(arch, *case) for case in exact]
 
