@@ -1,6 +1,6 @@
 """Count what a job asks of an H100, with no GPU: launches, waits for the host, and bytes.
 
-Run: python benchmarks/gpu_counts.py. It needs jax[cuda13] 0.11.2 or later and pytest, and fails if a count passes its
+Run: python benchmarks/gpu_counts.py. It needs what gpu_compile.py does, and pytest. It fails if a count passes its
 target. Each solver is compiled for the absent card, and its program is read. Where that has a choice, the longer
 branch is counted. The bytes of the README's study are counted as it runs, with the CPU posing as the card.
 """
@@ -106,7 +106,8 @@ def count_batch(model: hd.SpikedModel, limit: bool = False, **options: Any) -> d
     arguments = card_steps.card_constants(plan), parameters(model), np.zeros(3, np.uint64), streamed
     started = time.process_time()
     with absent_card("sm_90a") as sharding:
-        kernel = jax.jit(functools.partial(solve, layout, size)).lower(*abstract(arguments, sharding)).compile()
+        lowered = jax.jit(functools.partial(solve, layout, size)).lower(*abstract(arguments, sharding))
+        kernel = lowered.compile(executables.CARD_OPTIONS)
     seconds, counts, result = time.process_time() - started, count_program(kernel.as_text()), 8 * kernel.out_info.size
     # The copy to the host is one more launch and wait, and reads the result. A stream's sums are gathered first.
     row = {"kernel": "fused" if fused else "xla", "batch": size, "compile seconds": round(seconds, 1)}

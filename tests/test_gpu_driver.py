@@ -8,6 +8,7 @@ from cards import card, pose_as_a_card
 from oracles import assert_matches_brute_force
 
 import hdlss_jax as hd
+from hdlss_jax.cli.main import run
 from hdlss_jax.engine import batches, costs, on_card, streams
 from hdlss_jax.engine.card_steps import card_constants
 from hdlss_jax.engine.driver import Cell, Driver
@@ -125,3 +126,17 @@ def test_a_card_gets_every_wishart_term_and_few_blank_ones():
         dfs = card_constants(plan).wishart_dfs
         assert dfs.sum() == pytest.approx(plan.constants.wishart_dfs.sum(), rel=1e-15)
         assert plan.wishart_terms <= len(dfs) <= 1.5 * plan.wishart_terms
+
+
+@pytest.mark.parametrize(
+    ("module", "command"),
+    [("inference.trials", "plan --angle 0.3 --d 1e6"), ("plots.figures", "figures --replicates 9 --out {}")],
+)
+def test_plan_and_figures_take_a_device(module, command, monkeypatch, tmp_path, capsys):
+    def refuse(*_, device, **options):
+        raise hd.InputError(f"simulated on {device}")
+
+    monkeypatch.setattr(f"hdlss_jax.{module}.simulate", refuse)
+    for device, message in (("cpu:0", "simulated on cpu:0"), ("cpu:99", "does not exist")):
+        assert run([*command.format(tmp_path).split(), "--device", device]) == 2
+        assert message in capsys.readouterr().err

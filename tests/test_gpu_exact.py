@@ -57,8 +57,17 @@ def test_array_code_gives_the_same_in_registers():
         run_in_registers(lambda: jnp.sort(np.ones(3, np.float32)))
 
 
+@pytest.fixture
+def x64_on_every_thread():
+    """Pallas's interpreter may call back on a thread of XLA's, which a `with` block does not reach."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
 @needs_mosaic
-def test_in_pallas_interpreter():
+def test_in_pallas_interpreter(x64_on_every_thread):
     plan, model = make_plan(M(), n=2, d=100), M(alpha=3)
     kernel = compiled(packed_step, (FusedExact(Card(1, 2**16, True)), plan.layout, THREADS), jax.devices()[0])
     vector = np.asarray(kernel(plan.constants, parameters(model), numbering(1, range(THREADS)), None))

@@ -2,11 +2,14 @@
 
 import os
 import warnings
+from typing import TypeAlias
 
 import jax
 
 from hdlss_jax._checks import InputError, brief
 from hdlss_jax.backend.threads import cores
+
+Device: TypeAlias = jax.Device | str | None  # as a user names one; None is the default
 
 _first_process: int | None = None
 
@@ -32,7 +35,7 @@ def _working(devices: list[jax.Device]) -> tuple[jax.Device, ...]:
     return tuple(devices)
 
 
-def find_devices(device: jax.Device | str | None) -> tuple[jax.Device, ...]:
+def find_devices(device: Device) -> tuple[jax.Device, ...]:
     """The devices that `device` names: a JAX device, a platform such as "gpu", or "gpu:1"."""
     refuse_a_fork()
     if isinstance(device, jax.Device):

@@ -32,6 +32,8 @@ CPU_OPTIONS: dict[str, Any] = {
     # Level 1 is as fast as 3. Level 0 fuses no multiply-adds, so its scores would differ in the last bit.
     "xla_backend_optimization_level": 1,
 }
+# XLA would time several ways to multiply, and could pick one that rounds differently on another run.
+CARD_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
@@ -53,7 +55,7 @@ class Kernel(Generic[Value]):
         self, function: Callable[..., Value], static: Hashable, device: jax.Device, quick: bool = False
     ) -> None:
         self._function, self._static, self._device = function, static, device
-        self._options = (CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})) if device.platform == "cpu" else {}
+        self._options = (CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})) if device.platform == "cpu" else CARD_OPTIONS
         self._ready: dict[Hashable, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
 

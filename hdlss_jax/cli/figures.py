@@ -13,6 +13,7 @@ def figures(
     d: Annotated[str | None, o.text("--d", "The dimension simulated in Figures 1 to 3; by default 1e4.")] = None,
     replicates: Annotated[str | None, o.text("--replicates", "Data sets behind each curve; by default 1e5.")] = None,
     seed: o.Seed = "0",
+    device: o.Device = None,
     json: o.Json = False,
 ) -> None:
     """Draw the paper's four figures, with simulation at finite d over the theory."""
@@ -20,7 +21,7 @@ def figures(
     integer("replicates", sizes.get("replicates", 1), 1, 10**9)  # these would take a terabyte
     from hdlss_jax.plots.figures import save_figures
 
-    paths = [str(path) for path in save_figures(out, format=format, **sizes)]
+    paths = [str(path) for path in save_figures(out, format=format, device=device, **sizes)]
     if json:
         print_json({"files": paths})
     else:

@@ -58,6 +58,7 @@ def plan(
     decimal: f.Decimal = None,
     encoding: f.Encoding = "utf-8-sig",
     seed: o.Seed = "0",
+    device: o.Device = None,
     json: o.Json = False,
 ) -> None:
     """The number of samples that brings a component within an angle of the truth, from a model or pilot data."""
@@ -71,7 +72,9 @@ def plan(
     component = integer("--pc", o.number("pc", pc), 1, max(model.m, 1)) - 1
     from hdlss_jax import inference
 
-    size = inference.plan(pilot or model, target, component=component, subspace=subspace, center=center, **numbers)
+    size = inference.plan(
+        pilot or model, target, component=component, subspace=subspace, center=center, device=device, **numbers
+    )
     if json:
         fitted = {"transform": pilot.transformation.name} if pilot else {}
         print_json(dataclasses.asdict(size) | {"model": repr(model)} | fitted)

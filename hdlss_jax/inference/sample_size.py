@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import InputError, brief, flag, integer, real
+from hdlss_jax.backend.devices import Device, find_devices
 from hdlss_jax.engine.simulate import check_seed
 from hdlss_jax.inference.report import Fit
 from hdlss_jax.inference.trials import Experiment
@@ -222,6 +223,7 @@ def plan(
     probability: float | None = None,
     center: bool | None = None,
     seed: int = 0,
+    device: Device = None,
 ) -> SampleSize:
     """The fewest samples that bring a principal component within `angle` of the truth.
 
@@ -233,7 +235,7 @@ def plan(
         subspace: whether to measure to the span of all the spikes, as tied spikes need.
         probability: the share of data sets that must meet the target; by default their mean must.
         center: whether PCA will subtract the mean; by default for a fit only.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         A `SampleSize`, whose n was confirmed by simulation. If no n that can be simulated meets the target, an
@@ -248,7 +250,8 @@ def plan(
         raise InputError(f"angle is in radians, so it must be below π/2; {target:g}° is {math.radians(target):.3g}")
     component = integer("component", component, 0, model.m - 1)
     probability = None if probability is None else real("probability", probability, 0.01, 0.99)
-    experiment = Experiment(model, size, component, subspace, center, seed)
+    find_devices(device)  # to refuse a wrong one, even if every n is simulated without the engine
+    experiment = Experiment(model, size, component, subspace, center, seed, device)
     _check_reachable(experiment)
     trial = _Search(experiment, target, probability).run()
     return SampleSize(

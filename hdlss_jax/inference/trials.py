@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import MAX_N, InputError
+from hdlss_jax.backend.devices import Device
 from hdlss_jax.engine.plan import make_plan, obstacle
 from hdlss_jax.engine.simulate import simulate
 from hdlss_jax.limits.lemma1 import lemma1_error
@@ -51,6 +52,7 @@ class Experiment:
     subspace: bool
     center: bool
     seed: int
+    device: Device = None
 
     @functools.cached_property
     def spike(self) -> float:
@@ -128,7 +130,7 @@ class Experiment:
     def _engine_angles(self, n: int, method: str, replicates: int) -> np.ndarray:
         result = simulate(
             self.model, n=n, d=self.d, replicates=replicates, seed=self.seed, method=method, center=self.center,
-            components=self.component + 1, progress=False,
+            components=self.component + 1, device=self.device, progress=False,
         )  # fmt: skip
         return (result.subspace_angles if self.subspace else result.angles)[:, self.component]
 

@@ -17,6 +17,7 @@ from mpl_toolkits.mplot3d import Axes3D
 
 from hdlss_jax import limits
 from hdlss_jax._checks import MAX_D, InputError, check_room, choice, integer
+from hdlss_jax.backend.devices import Device, find_devices
 from hdlss_jax.engine import geometry
 from hdlss_jax.engine.result import Result
 from hdlss_jax.engine.simulate import check_seed, simulate
@@ -51,9 +52,11 @@ def _panels(number: int, ax: Panels | None) -> np.ndarray:
     return panels.reshape(shape)
 
 
-def _results(jobs: Sequence[tuple[SpikedModel, int]], d: float, replicates: float, seed: int) -> list[Result]:
+def _results(
+    jobs: Sequence[tuple[SpikedModel, int]], d: float, replicates: float, seed: int, device: Device
+) -> list[Result]:
     return [
-        simulate(model, n=n, d=d, replicates=replicates, seed=seed, components=model.m, progress=False)
+        simulate(model, n=n, d=d, replicates=replicates, seed=seed, components=model.m, device=device, progress=False)
         for model, n in jobs
     ]
 
@@ -78,14 +81,16 @@ def _densities(ax: Axes, results: list[Result], labels: list[str], field: str, l
     ax.set(xlim=limit.support(), ylim=(0, None), ylabel="Density")
 
 
-def figure1(ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+def figure1(
+    ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0, device: Device = None
+) -> np.ndarray:
     """Densities of the angle for one spike, by σ²/τ² and by n.
 
     Args:
         ax: two axes to draw on; by default new ones.
         d: the dimension that is simulated.
         replicates: how many make each histogram.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         The two axes, in an array.
@@ -96,7 +101,7 @@ def figure1(ax: Panels | None = None, *, d: float = D, replicates: float = REPLI
     """
     signals, sizes = (0.2, 0.5, 1, 3), (2, 10, 40)
     jobs = [(SpikedModel(0.5), n) for n in sizes] + [(SpikedModel(signal), _N) for signal in signals]
-    results, panels = _results(jobs, d, replicates, seed), _panels(1, ax)
+    results, panels = _results(jobs, d, replicates, seed, device), _panels(1, ax)
     _densities(panels[0], results[3:], [f"σ²/τ² = {signal}" for signal in signals], "angles", limits.angle)
     _densities(panels[1], results[:3], [f"n = {n}" for n in sizes], "angles", limits.angle)
     panels[0].set(xlabel="Angle(û₁, u₁), radians", title=f"A stronger signal gives a smaller angle (n = {_N})")
@@ -104,14 +109,16 @@ def figure1(ax: Panels | None = None, *, d: float = D, replicates: float = REPLI
     return panels
 
 
-def figure2(ax: Panels | None = None, *, d: float = D, replicates: float = 100, seed: int = 0) -> Axes:
+def figure2(
+    ax: Panels | None = None, *, d: float = D, replicates: float = 100, seed: int = 0, device: Device = None
+) -> Axes:
     """Contours of the joint density of the two canonical angles, by σ²/τ² and λ_1/λ_2.
 
     Args:
         ax: the axes to draw on; by default new ones.
         d: the dimension that is simulated.
         replicates: how many markers each model gets.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         The axes.
@@ -121,7 +128,8 @@ def figure2(ax: Panels | None = None, *, d: float = D, replicates: float = 100, 
     'Canonical angles for two spikes (n = 10)'
     """
     cases = [(signal, ratio) for ratio in (1, 15) for signal in (0.25, 2, 16)]
-    results, panel = _results([_two_spikes(*case) for case in cases], d, replicates, seed), _panels(2, ax).item()
+    results = _results([_two_spikes(*case) for case in cases], d, replicates, seed, device)
+    panel = _panels(2, ax).item()
     grid, handles = np.linspace(0, np.pi / 2, 500), []
     for series, ((signal, ratio), result) in enumerate(zip(cases, results, strict=True)):
         density = limits.canonical_angles(check_model(result.model), _N).pdf(grid[:, None], grid)
@@ -142,14 +150,16 @@ def figure2(ax: Panels | None = None, *, d: float = D, replicates: float = 100, 
     return panel
 
 
-def figure3(ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0) -> np.ndarray:
+def figure3(
+    ax: Panels | None = None, *, d: float = D, replicates: float = REPLICATES, seed: int = 0, device: Device = None
+) -> np.ndarray:
     """Densities of the sine distance for two spikes, by σ²/τ² and by λ_1/λ_2.
 
     Args:
         ax: two axes to draw on; by default new ones.
         d: the dimension that is simulated.
         replicates: how many make each histogram.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         The two axes, in an array.
@@ -160,7 +170,7 @@ def figure3(ax: Panels | None = None, *, d: float = D, replicates: float = REPLI
     """
     signals, ratios = (0.25, 1, 4, 16), (1, 3, 6, 49)
     jobs = [_two_spikes(signal, 3) for signal in signals] + [_two_spikes(4, ratio) for ratio in ratios]
-    results, panels = _results(jobs, d, replicates, seed), _panels(3, ax)
+    results, panels = _results(jobs, d, replicates, seed, device), _panels(3, ax)
     _densities(panels[0], results[:4], [f"σ²/τ² = {x}" for x in signals], "sine_distance", limits.sine_distance)
     _densities(panels[1], results[4:], [f"λ₁/λ₂ = {x}" for x in ratios], "sine_distance", limits.sine_distance)
     panels[0].set(xlabel="Sine distance", title=f"A stronger signal gives a smaller distance (n = {_N}, λ₁/λ₂ = 3)")
@@ -189,14 +199,14 @@ def _scatter(ax: Axes3D, shape: geometry.Geometry) -> None:
     ax.view_init(elev=22, azim=-36)
 
 
-def figure4(ax: Panels | None = None, *, seed: int = 0) -> np.ndarray:
+def figure4(ax: Panels | None = None, *, seed: int = 0, device: Device = None) -> np.ndarray:
     """Ten data sets of n = 3 points, for α = 1/2, 1, 2 and d = 3, 30, 3000.
 
     These are the paper's parameters, with σ = τ = 1. Lengths are divided by √max(d^α, d).
 
     Args:
         ax: 3×3 axes with the projection "3d", to draw on; by default new ones.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         The nine axes, in an array.
@@ -207,12 +217,19 @@ def figure4(ax: Panels | None = None, *, seed: int = 0) -> np.ndarray:
     """
     panels = _panels(4, ax)
     for panel, (alpha, d) in zip(panels.flat, itertools.product((0.5, 1, 2), (3, 30, 3000)), strict=True):
-        _scatter(panel, geometry.simulate(SpikedModel(alpha=alpha), n=3, d=d, replicates=10, seed=seed, progress=False))
+        model = SpikedModel(alpha=alpha)
+        _scatter(panel, geometry.simulate(model, n=3, d=d, replicates=10, seed=seed, device=device, progress=False))
     return panels
 
 
 def save_figures(
-    out: str | Path, *, format: str = "png", d: float = D, replicates: float = REPLICATES, seed: int = 0
+    out: str | Path,
+    *,
+    format: str = "png",
+    d: float = D,
+    replicates: float = REPLICATES,
+    seed: int = 0,
+    device: Device = None,
 ) -> list[Path]:
     """Write the paper's four figures, as figure1 to figure4.
 
@@ -221,7 +238,7 @@ def save_figures(
         format: "png", "pdf" or "svg".
         d: the dimension that is simulated in Figures 1 to 3.
         replicates: how many make each histogram in Figures 1 and 3.
-        seed: of the simulations.
+        seed, device: of the simulations, as in `simulate`.
 
     Returns:
         The four files' paths.
@@ -234,12 +251,13 @@ def save_figures(
         raise InputError(f"out must be a folder, but {str(out)!r} is a file")
     d, replicates, seed = integer("d", d, 2, MAX_D), integer("replicates", replicates), check_seed(seed)
     check_room(f"replicates={replicates}", _ENTRIES * replicates)
+    find_devices(device)  # to refuse a wrong one before the folder is made
     Path(out).mkdir(parents=True, exist_ok=True)
     panels = [_new_axes(number, Figure) for number in _LAYOUTS]  # without pyplot, so no display is needed
-    figure1(panels[0], d=d, replicates=replicates, seed=seed)
-    figure2(panels[1], d=d, seed=seed)
-    figure3(panels[2], d=d, replicates=replicates, seed=seed)
-    figure4(panels[3], seed=seed)
+    figure1(panels[0], d=d, replicates=replicates, seed=seed, device=device)
+    figure2(panels[1], d=d, seed=seed, device=device)
+    figure3(panels[2], d=d, replicates=replicates, seed=seed, device=device)
+    figure4(panels[3], seed=seed, device=device)
     paths = [Path(out, f"figure{number}.{format}") for number in _LAYOUTS]
     for ax, path in zip(panels, paths, strict=True):
         np.ravel(ax)[0].figure.savefig(path, dpi=130)
