@@ -1,6 +1,6 @@
 """The time to a first answer, beside the NumPy that a user would write. Run: python benchmarks/first_call.py
 
-Each time is from a new process with an empty cache, after the imports, and is the median of three.
+Each time is from a new process with an empty cache, after the imports.
 """
 
 import functools
@@ -147,7 +147,7 @@ def in_a_new_process(case: str, side: int, cache: str | None = None) -> list[flo
 
 
 def beside_numpy(case: str) -> dict[str, Any]:
-    ours, theirs = np.median([[in_a_new_process(case, side) for side in (0, 1)] for _ in range(ROUNDS)], 0)
+    ours, theirs = (in_a_new_process(case, side) for side in (0, 1))
     if abs(ours[0] - theirs[0]) > 0.05:
         raise SystemExit(f"{case}: NumPy's mean cosine is {theirs[0]}, and ours is {ours[0]}")
     return {"case": case, "s": round(ours[1], 3), "numpy s": round(theirs[1], 3)}
@@ -163,9 +163,6 @@ def run_again(case: str) -> dict[str, Any]:
 
 def command(case: str) -> dict[str, Any]:
     return {"case": case, "s": statistics.median(harness.cold_command(case.split()[1:])["seconds"] for _ in range(3))}
-
-
-ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 def cases() -> Iterator[tuple[str, Any]]:

@@ -33,6 +33,7 @@ from hdlss_jax.random.bits import SEGMENT
 from hdlss_jax.random.rows import observation_scales, segment_rows
 
 _ENTRIES_AT_ONCE = 2**17  # they stay in cache until they are written out
+_ROWS_STEP = 4 * bits.CHUNK  # a kernel makes all its rows, wanted or not, so its length goes up in small steps
 
 
 def _segment(static: tuple[ScoreLaw, int, int], keys: Array, segment: Array) -> Array:
@@ -45,9 +46,10 @@ def _fill(out: np.ndarray, law: ScoreLaw, keys: np.ndarray, roots: np.ndarray) -
     """Write the leading rows of Z, each times its root, into `out` (R, n, rows)."""
     (count, n, rows), device = out.shape, default_device()
     saved = costs.numpy_draw_seconds(law, n, 0, rows, count)
-    compiles = costs.repays_compiling((law, n, segment_length(rows, "cpu")), saved, costs.DRAW_COMPILE_SECONDS, True)
+    compiled_length = min(segment_length(rows, "cpu"), -(-rows // _ROWS_STEP) * _ROWS_STEP)
+    compiles = costs.repays_compiling((law, n, compiled_length), saved, costs.DRAW_COMPILE_SECONDS, True)
     processor: Processor = "cpu" if compiles else "numpy"
-    length = segment_length(rows, processor)
+    length = compiled_length if compiles else segment_length(rows, processor)
     batch = power_of_two(_ENTRIES_AT_ONCE / (n * (length if compiles else min(length, bits.CHUNK))))
 
     def write(corner: tuple[int, int]) -> None:

@@ -21,7 +21,7 @@ from hdlss_jax.procedures.running import Outcome, Part, can_be_sent, runner
 
 # Where a procedure runs changes no value, so these choices can go by the clock.
 POOL_SECONDS = 2.0  # work that repays starting processes, each of which imports the user's libraries
-_SENDING_SECONDS = 4e-9  # for each number of a small data set. A procedure that is quicker than that stays here.
+_SENDING_SECONDS = 3e-8  # for each number of a small data set. A procedure that is quicker than that stays here.
 _ROUND_SECONDS = 2.0  # between the batches that are handed on, to a file or a progress bar
 _FIRST_ROUND_SECONDS = 0.1  # a short round, which shows how long a replicate really takes
 _PARTS_A_PROCESS = 4  # in a round, so that none is left waiting long for the others

@@ -128,7 +128,7 @@ def simulate(
             Gaussian and multivariate t scores, and 1e-3 for others.
         device: a JAX device, or a name such as "cpu", "gpu" or "gpu:1". By default the GPUs, or else the CPU.
         kernel: "auto", "xla" or "fused".
-        threads: how many tasks run at once; by default one for each core.
+        threads: how many tasks run at once; by default one for each core, where that helps.
         batch_size: how many replicates are decomposed at once; by default chosen for the device.
         compile: whether to compile the job or run it in NumPy; by default whichever should finish sooner.
         progress: whether to show a progress bar; by default on a terminal only.
