@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import hdlss_jax as hd
+
 THREADS = len(os.sched_getaffinity(0))
 Outputs = tuple[np.ndarray, np.ndarray]  # eigenvalues (R, k) and inner products (R, k, m)
 Runner = Callable[[int], Outputs]  # from a number of replicates
@@ -95,8 +97,9 @@ def machine() -> dict[str, Any]:
     """The hardware and versions behind a result."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
-    wanted = {"hdlss_jax", "jax", "numpy", "scipy", "torch", "mkl_random", "scikit-learn"}
+    wanted = {"jax", "numpy", "scipy", "torch", "mkl_random", "scikit-learn"}
     versions = {d.name: d.version for d in metadata.distributions() if d.name in wanted}
+    versions["hdlss_jax"] = hd.__version__  # of the copy that is imported, which may not be the installed one
     avx512 = any("avx512f" in line for line in lines)
     return {
         "cpu": cpu,
@@ -111,8 +114,9 @@ def main(name: str, cases: Callable[[], Iterator[tuple[str, Callable[[str], dict
     """Run the cases, print each, and store a whole run under results/."""
     parser = argparse.ArgumentParser(description=f"Run the {name} benchmarks.")
     parser.add_argument("match", nargs="*", help="run only the cases whose names contain one of these")
-    match = parser.parse_args().match
-    rows = []
+    parser.add_argument("--store", action="store_true", help="replace those cases' stored rows, and keep the others")
+    arguments, rows = parser.parse_args(), []
+    match = arguments.match
     for case, run in cases():
         if not match or any(text in case for text in match):
             rows.append(run(case))
@@ -123,7 +127,11 @@ def main(name: str, cases: Callable[[], Iterator[tuple[str, Callable[[str], dict
                 {k: v for k, v in rows[-1].items() if k not in ("case", "quartiles")},
                 flush=True,
             )
-    if not match:
+    path, about = Path(__file__).with_name("results") / f"{name}.json", machine()
+    if match and arguments.store:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        fresh = {row["case"]: row | {"version": hd.__version__} for row in rows}
+        rows, about = list(({row["case"]: row for row in stored["rows"]} | fresh).values()), stored["machine"]
+    if not match or arguments.store:
         lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-        path = Path(__file__).with_name("results") / f"{name}.json"
-        path.write_text(f'{{"machine": {json.dumps(machine())},\n"rows": [\n{lines}\n]}}\n', encoding="utf-8")
+        path.write_text(f'{{"machine": {json.dumps(about)},\n"rows": [\n{lines}\n]}}\n', encoding="utf-8")

@@ -10,6 +10,7 @@ import textwrap
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import FIELDS
 
@@ -113,7 +114,7 @@ def test_the_command_gives_the_numbers_of_the_call(capsys):
     assert run([*flags.split(), "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["summary"]
     expected = hd.simulate(POWER, n=6, d=1e5, replicates=37, seed=3).summary_rows()
-    assert rows == [pytest.approx(row, rel=1e-5) for row in expected]  # one of the two may have been compiled
+    pd.testing.assert_frame_equal(pd.DataFrame(rows), pd.DataFrame(expected), rtol=1e-5)  # one may have been compiled
     assert run(flags.split()) == 0
     assert re.search(r"angles\[0\] +mean +0\.\d+", capsys.readouterr().out)
 

@@ -28,8 +28,9 @@ def test_a_copy_counts_once(clean, blur):
     np.testing.assert_allclose(fit.angles, clean.angles, atol=0.03)
 
 
-def test_measuring_every_sample_twice_gains_no_confidence(clean):
-    fit = hd.fit(np.vstack([X, X]), replicates=500)
+def test_measuring_every_sample_twice_gains_no_confidence():
+    # Rounding may change the two fits' draws, so there are enough for the ends of an interval to be within 1%.
+    fit, clean = (hd.fit(x, replicates=8000) for x in (np.vstack([X, X]), X))
     np.testing.assert_allclose(fit.angle_intervals, clean.angle_intervals, atol=0.02)
     np.testing.assert_allclose(fit.sigma2_intervals, clean.sigma2_intervals, rtol=0.05)
     np.testing.assert_allclose(fit.transform(NOISE), clean.transform(NOISE), rtol=1e-6)

@@ -114,5 +114,5 @@ def commands_run_here(monkeypatch, capsys):
 def test_compare_machines(commands_run_here, example):
     """A record that is compared with itself has the ratio 1 at every stage."""
     rows = [line.split() for line in example["report"].splitlines() if "100000" in line]
-    assert len(rows) == 5 and all(row[3] == row[4] and row[5:] == ["1", "same"] for row in rows)
+    assert len(rows) == 8 and all(row[3] == row[4] and row[5:] == ["1", "same"] for row in rows)
     assert json.loads(Path("laptop.json").read_text()) and plt.imread("machines.png").std() > 0

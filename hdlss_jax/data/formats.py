@@ -100,7 +100,8 @@ def _load(path: Path, text: TextIO, ending: str, key: str | None) -> Contents | 
         values = data.X if key is None else data.layers[choice("key", key, data.layers)]
         return Contents(dense(values), "rows", tuple(data.obs_names), tuple(data.var_names))
     if ending in (".npz", ".mat"):
-        held = scipy.io.loadmat(file) if ending == ".mat" else np.load(file)  # |O marks names that NumPy has pickled
+        held = scipy.io.loadmat(file, spmatrix=False) if ending == ".mat" else np.load(file)
+        # |O marks names that NumPy has pickled.
         arrays = {k: held[k] for k in held if ending == ".mat" or b"|O" not in held.zip.open(f"{k}.npy").readline()}
         arrays = {"X": scipy.sparse.load_npz(path)} if "format" in arrays and "shape" in arrays else arrays
         return Contents(dense(arrays[_choose(key, {k: sum(n > 1 for n in np.shape(arrays[k])) > 1 for k in arrays})]))
@@ -122,7 +123,9 @@ def _load(path: Path, text: TextIO, ending: str, key: str | None) -> Contents | 
         kind = f"is a binary {name} file" if name else f"holds null bytes, like a binary {ending} file or UTF-16 text"
         raise InputError(f"it {kind}; save it as CSV" + ("" if name else ", or set encoding"))
     is_market = ending == ".mtx" or "%%matrixmarket" in "".join(lines[:1]).lower()
-    return Contents(dense(scipy.io.mmread(io.StringIO("\n".join([*lines, ""]))))) if is_market else lines
+    return (
+        Contents(dense(scipy.io.mmread(io.StringIO("\n".join([*lines, ""])), spmatrix=False))) if is_market else lines
+    )
 
 
 def read_file(path: Path, key: str | None, encoding: str, options: Options) -> Contents:

@@ -162,7 +162,7 @@ class Plan:
         """The names of the fields in the result."""
         return FIELDS + self.keep + TEST_FIELDS * bool(self.layout.test)
 
-    @property
+    @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of each field that leaves the engine, in one replicate: those of the result, and what procedures need."""
         sizes, geometry = self.layout.sizes._replace(k=self.components), GEOMETRY_AXES.keys() & self.layout.fields

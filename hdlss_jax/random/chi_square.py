@@ -3,6 +3,7 @@
 import numpy as np
 from jax import Array
 
+from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import xp
 from hdlss_jax.backend.waits import repeat_while
 from hdlss_jax.random import bits, variates
@@ -47,6 +48,8 @@ def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
 
     start = xp.uint32(0), xp.full(lanes[0].shape, np.nan, F32), lanes
     x = repeat_while(lambda state: xp.isnan(state[1]).any(), propose, start, _CARD_STEPS)[1]
-    boost = xp.where(boosted, variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)), 1)
+    # Without the barrier, XLA repeats the polynomials in each loop that reads the draws.
+    boost = computed_once(variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)))
+    boost = xp.where(boosted, boost, 1)
     root = 1 + c * x
     return xp.where(df > 0, 2 * a * (root * root * root) * boost, 0)
