@@ -44,7 +44,7 @@ def observation_scales(law: LawOfRows, keys: Array, n: int) -> Array | None:
     """r of shape (n, R), if the law scales whole observations. No other function applies it."""
     if not law.scales_observations:
         return None
-    return block_scales(law, bits.key_words(keys), bits.iota(n, 1), xp.int64(0)).astype(np.float64)
+    return computed_once(block_scales(law, bits.key_words(keys), bits.iota(n, 1), xp.int64(0)).astype(np.float64))
 
 
 def _block_size(law: LawOfRows) -> int | None:
