@@ -10,7 +10,7 @@ import math
 import warnings
 from collections.abc import Callable
 from fractions import Fraction
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from jax import Array
@@ -18,6 +18,7 @@ from jax import Array
 from hdlss_jax._checks import MAX_D, InputError, brief, check_version, integer, real
 from hdlss_jax.backend.elementwise import ElementwiseProgram
 from hdlss_jax.backend.namespace import xp
+from hdlss_jax.model.law_profile import Profile, measure_law
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Lanes
 from hdlss_jax.random.variates import F32
@@ -334,34 +335,6 @@ class MultivariateT(_ScaledGaussian):
         return MAX_D
 
 
-class _Profile(NamedTuple):
-    """What is measured of a custom law."""
-
-    moments: tuple[float, ...]  # from order 0 to 8
-    largest_atom: float
-    tail_index: float
-
-
-_GRID = 2**16  # uniforms at which a custom law is measured
-_RARE_ATOM = 1e-4  # a smaller one is only a few points of that grid, which float32 rounds together
-_NEAR, _NEARER = 2.0**-40, 2.0**-52  # to a point where fn may be infinite; float64 gets no nearer to 1
-_LIGHT_TAIL = 12  # an index that is measured above this comes from a logarithm, and not from a power
-
-
-def _profile(program: ElementwiseProgram) -> _Profile:
-    # Midpoints of a grid that crowds toward 0 and 1, where a heavy tail keeps its variance.
-    edges = np.sin(np.linspace(0, np.pi / 2, _GRID + 1)) ** 2
-    z, weights = program.on_numpy((edges[1:] + edges[:-1]) / 2), np.diff(edges)
-    atom = float(np.bincount(np.unique(z.astype(F32), return_inverse=True)[1], weights).max())
-    # If |z| grows as the power −1/a of the distance to 0, ½ or 1, then moments of order a and above are infinite.
-    distances = np.array([[_NEAR], [_NEARER]]) * [1, -1, 1, -1]
-    near, nearer = np.abs(program.on_numpy(np.array([0, 0.5, 0.5, 1]) + distances)) + 1e-300
-    growth = np.nan_to_num(np.log(np.maximum(nearer, 1) / np.maximum(near, 1))).max() / math.log(_NEAR / _NEARER)
-    index = round(1 / growth, 2) if growth > 1 / _LIGHT_TAIL else math.inf
-    moments = tuple(float(weights @ z**order) if order < max(index, 3) else math.inf for order in range(9))
-    return _Profile(moments, atom if atom > _RARE_ATOM else 0.0, index)
-
-
 @dataclasses.dataclass(frozen=True)
 class Custom(ScoreLaw):
     """Scores fn(u) of uniforms u. The law is what `fn` computes when it is made, whatever happens to `fn` later.
@@ -381,14 +354,14 @@ class Custom(ScoreLaw):
     version: str | int | None = None
     digest: str = dataclasses.field(init=False)  # laws that compute the same are equal
     _program: ElementwiseProgram = dataclasses.field(init=False, compare=False, repr=False)
-    _profile: _Profile = dataclasses.field(init=False, compare=False, repr=False)
+    _profile: Profile = dataclasses.field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise InputError(f"fn must be a function of uniforms, not {brief(self.fn)}")
         check_version(self.version)
         program = ElementwiseProgram("fn", self.fn)
-        vars(self).update(digest=program.digest, _program=program, _profile=_profile(program))
+        vars(self).update(digest=program.digest, _program=program, _profile=measure_law(program))
         mean, square = self._profile.moments[1:3]
         if not (abs(mean) < 0.01 and abs(square - 1) < 0.02):  # the grid's own error, with a heavy tail
             raise InputError(f"fn must give mean 0 and variance 1, not {mean:.3g} and {square - mean**2:.3g}")
