@@ -96,6 +96,12 @@ def check_path(name: str, path: object) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def check_output(name: str, path: Path) -> None:
+    """Refuse now a path that could not be written after the run."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{name} must be a file in a folder that exists, not {brief(str(path))}")
+
+
 def _words(path: Path) -> list[str]:
     """The words in one of Linux's status files; none where there is no such file."""
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from hdlss_jax._checks import InputError, brief, check_path
+from hdlss_jax._checks import InputError, brief, check_output, check_path
 from hdlss_jax._text import with_error
 from hdlss_jax.analysis.latex import booktabs
 from hdlss_jax.analysis.layout import Layout
@@ -66,9 +66,9 @@ def check_table_path(name: str, path: str | os.PathLike[str]) -> Path:
     """A path whose ending names one of the formats."""
     if check_path(name, path) and Path(path).suffix.lower() not in _WRITERS:
         raise InputError(f"{name} must end in {', '.join(_WRITERS)}; got {brief(str(path))}")
-    if not Path(path).expanduser().parent.is_dir():
-        raise InputError(f"{name} must be a file in a folder that exists, not {brief(str(path))}")
-    return Path(path).expanduser()
+    path = Path(path).expanduser()
+    check_output(name, path)
+    return path
 
 
 def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import MAX_D, MAX_DIRECTIONS, MAX_N, InputError, brief, choice, integer
+from hdlss_jax._checks import MAX_D, MAX_DIRECTIONS, MAX_N, InputError, brief, check_output, choice, integer
 
 TAILS = "flat, power-law:BETA, power-law:BETA,normalize=false, steps:4/1,0.1/0.9, toeplitz:RHO or explicit:FILE."
 LAWS = "gaussian, rademacher, uniform, laplace, student-t:DF, chi-square:DF, block-t:DF,BLOCK or multivariate-t:DF."
@@ -55,12 +55,6 @@ def numbers(**values: str | None) -> dict[str, Any]:
 def within_limit(name: str, value: Any) -> Any:
     """A flag's value, unless it is a size that no model allows."""
     return integer(name, value, 1, _LIMITS[name]) if name in _LIMITS else value
-
-
-def check_output(flag: str, path: Path) -> None:
-    """Refuse now a path that could not be written after the run."""
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{flag} must be a file in a folder that exists, not {brief(str(path))}")
 
 
 def check_picture(flag: str, path: Path | None) -> None:

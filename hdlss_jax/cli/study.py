@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hdlss_jax._checks import InputError, check_replicates, choice
+from hdlss_jax._checks import InputError, check_output, check_replicates, choice
 from hdlss_jax.cli import options as o
 from hdlss_jax.cli.output import print_json
 
@@ -63,7 +63,7 @@ def _check_outputs(out: Path | None, plot: Path | None, **tables: Path | None) -
     o.check_picture("--plot", plot)
     given = {name: path.resolve() for name, path in ({"out": out, "plot": plot} | tables).items() if path}
     for name, path in given.items():
-        o.check_output(f"--{name}", path)
+        check_output(f"--{name}", path)
         if table := tables.get(name):
             check_table_path(f"--{name}", table)
     if len(set(given.values())) < len(given):

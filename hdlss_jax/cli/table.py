@@ -46,7 +46,7 @@ def table(
     from hdlss_jax.analysis.tables import check_table_path
 
     if out:
-        o.check_output("--out", check_table_path("--out", out))
+        check_table_path("--out", out)
         _check_not_the_study(study, out)
     with hd.open_study(study) as ds:
         frame = hd.table(ds, _names(fields), _names(rows), _names(columns), measure, relative, baseline, degrees)
