@@ -200,16 +200,14 @@ class Schedule:
         return [(in_jax if repays[kernel] else in_numpy)[at] for at, kernel in enumerate(kernels)]
 
     def _streaming(self, plan: Plan, batch: int) -> Streaming:
-        compiled, compile = Streaming(stream_for(plan, batch, self._processor), self._processor, batch), self._compile
-        if compile is None and self._processor == "gpu":  # a job with little to stream has stayed on the host
-            return compiled
-        if compile is None:
-            runs = (run for run in self.runs if run.plan is plan)
+        runs, compile = [run for run in self.runs if run.plan is plan], self._compile
+        compiled = Streaming(stream_for(plan, batch, self._processor, len(runs)), self._processor, batch)
+        if compile is None and self._processor != "gpu":  # a job with little to stream has stayed off the card
             saved = sum(costs.numpy_stream_seconds(plan, run.start, run.stop, self._replicates) for run in runs)
             compile = costs.repays_compiling(compiled, saved, costs.STREAM_COMPILE_SECONDS, self._remember)
-        return (
-            compiled if compile else Streaming(stream_for(plan, self._replicates, "numpy"), "numpy", self._replicates)
-        )
+        if compile is False:
+            return Streaming(stream_for(plan, self._replicates, "numpy", len(runs)), "numpy", self._replicates)
+        return compiled
 
     def _grouped(self) -> list[list[int]]:
         """The plans in groups of about one task. Those with one recipe go together, so that their T is made once."""

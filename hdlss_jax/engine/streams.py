@@ -46,25 +46,25 @@ def segment_length(stop: int, processor: Processor) -> int:
     return next((size for size in _SEGMENT_LENGTHS if stop <= size), SEGMENT)
 
 
-def choose_tiling(n: int, stop: int, batch: int, processor: Processor) -> Tiling:
-    """The tiling for rows up to `stop`, in a batch of this many replicates."""
+def choose_tiling(n: int, stop: int, batch: int, processor: Processor, runs: int = 1) -> Tiling:
+    """The tiling for rows up to `stop`, which are summed in so many runs, in a batch of this many replicates."""
     rows = segment_length(stop, processor)
     width = side_by_side(n, rows, processor)
+    # The segments in an average run. A card loses more by standing part idle than by ragged ends, so it counts all.
+    whole = stop // (SEGMENT * (1 if processor == "gpu" else runs))
     if processor == "numpy":
-        return Tiling(min(width, batch), max(1, min(width // batch, stop // SEGMENT)), rows)
-    # Segments go side by side only when there are enough turns to hide the ragged last one.
+        return Tiling(min(width, batch), max(1, min(width // batch, whole)), rows)
+    # Segments go side by side only when a run has enough turns to hide its ragged last one.
     classes, turns = (_GPU_SEGMENTS, 4) if processor == "gpu" else ((1, width), 8)
-    segments = max(size for size in classes if size == 1 or (size <= width and turns * size * SEGMENT <= stop))
+    segments = max(size for size in classes if size == 1 or (size <= width and turns * size <= whole))
     return Tiling(min(width // segments, batch & -batch), segments, rows)  # it divides the batch
 
 
-def stream_for(plan: Plan, batch: int, processor: Processor) -> Stream:
-    """The stream that serves all of a plan's streamed rows."""
+def stream_for(plan: Plan, batch: int, processor: Processor, runs: int = 1) -> Stream:
+    """The stream that serves all of a plan's streamed rows, in so many runs."""
     n, stop = plan.layout.observations, max(run.stop for run in plan.streamed)
-    has_float32 = (
-        stop > FLOAT64_ROWS and processor != "numpy"
-    )  # NumPy's time goes to the draws, so it would gain nothing
-    return Stream(plan.layout.law, n, choose_tiling(n, stop, batch, processor), has_float32)
+    has_float32 = stop > FLOAT64_ROWS and processor != "numpy"  # NumPy's time goes to the draws, not the products
+    return Stream(plan.layout.law, n, choose_tiling(n, stop, batch, processor, runs), has_float32)
 
 
 def sum_rows(
