@@ -15,6 +15,7 @@ from scipy import integrate, stats
 import hdlss_jax as hd
 from hdlss_jax import SpikedModel as Model
 from hdlss_jax import limits
+from hdlss_jax.limits import lookup
 from hdlss_jax.limits.laws import Empirical
 
 # Closed forms from mpmath at 30 digits; quadratures to 11 digits, each by two routes.
@@ -174,11 +175,35 @@ def test_both_solvers_of_the_multivariate_t_limit_agree(alpha, center, monkeypat
 @pytest.mark.parametrize(("name", "n"), [("angle", 2), ("sine", 300)])
 def test_many_points_give_what_a_few_do(name, n):
     law = LAWS[name](PAIR, n)
-    x = np.concatenate([law.rvs(20_000, 0), np.linspace(-0.1, 1.6, 20_000), [np.nan, 1e-200]])
-    few = np.r_[: len(x) : 200, -2, -1]
-    np.testing.assert_allclose(law.pdf(x)[few], law.pdf(x[few]), rtol=1e-10)
-    p = np.geomspace(1e-8, 0.5, 20_000)  # further out, an angle near π/2 has too few digits
+    x = np.concatenate([law.rvs(40_000, 0), np.linspace(-0.1, 1.6, 20_000), [np.nan, 1e-200, np.inf]])
+    few = np.r_[: len(x) : 500, -3, -2, -1]
+    for method in (law.pdf, law.cdf, law.sf):
+        np.testing.assert_allclose(method(x)[few], [method(point) for point in x[few]], rtol=1e-10, atol=1e-300)
+    assert np.nanmax(law.cdf(x)) == np.nanmax(law.sf(x)) == 1
+    p = np.geomspace(1e-8, 0.5, 60_000)  # further out, an angle near π/2 has too few digits
     np.testing.assert_allclose([law.cdf(law.ppf(p)), law.sf(law.isf(p))], [p, p], rtol=1e-7)
+
+
+@pytest.mark.parametrize("n", [1, 7, 2000])
+def test_a_law_at_many_points_is_scipys(n):
+    law, exact = limits.eigenvalue(Model(), n), stats.chi2(n, 1 / n, 1 / n)
+    p = np.random.default_rng(n).random((300, 200))
+    for x in (exact.ppf(p), np.linspace(-1e3, 1e3, 60_000), np.full(60_000, 1.01)):  # in the second, a cell is wide
+        for name in ("pdf", "cdf", "sf"):
+            np.testing.assert_allclose(getattr(law, name)(x), getattr(exact, name)(x), rtol=1e-10, atol=1e-300)
+    np.testing.assert_allclose([law.ppf(p), law.isf(p)], [exact.ppf(p), exact.isf(p)], rtol=1e-12)
+    assert (np.diff(law.ppf(np.linspace(0, 1, 60_000))) > 0).all()
+
+
+def test_a_table_serves_the_smooth_parts_and_leaves_the_rest():
+    x, calls = np.random.default_rng(0).uniform(-1, 2, 200_000), []
+
+    def rough(x):
+        calls.append(len(x))
+        return np.sqrt(np.abs(x)) + (x > 1.0003) + np.abs(x - 0.51234)
+
+    np.testing.assert_allclose(lookup.looked_up(rough, x), rough(x), rtol=1e-12)
+    assert sum(calls[:-1]) < len(x) / 5
 
 
 def test_what_cannot_fit_in_memory_is_refused():

@@ -11,7 +11,6 @@ from hdlss_jax.limits.maps import Map
 from hdlss_jax.limits.quadrature import LOG_WEIGHTS, OFFSETS, Antiderivative, Function, Interpolant
 
 _NEAR_ZERO = 1e-25  # stands for 0, which is inside the support of ±X but not of X
-_MANY_POINTS = 4000  # these cost as much to integrate one by one as an interpolant does to make
 
 
 class PositiveLaw(Law, abc.ABC):
@@ -53,19 +52,15 @@ class Tabulated(PositiveLaw):
     kind = "quadrature"
 
     def __init__(self, log_density: Function, scale: float = 1.0) -> None:
-        self._log_density, self._scale = log_density, scale
+        self._log_density, self._scale, self._interpolant = log_density, scale, Interpolant(log_density)
 
     @functools.cached_property
     def table(self) -> Antiderivative:
         """The distribution function of t, made on first use."""
         return Antiderivative(self._log_density)
 
-    @functools.cached_property
-    def _interpolant(self) -> Interpolant:
-        return Interpolant(self._log_density, self.table.edges)
-
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return (self._interpolant if len(x) > _MANY_POINTS else self._log_density)(np.log(x / self._scale)) - np.log(x)
+        return self._interpolant(np.log(x / self._scale)) - np.log(x)
 
     def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
         return self.table.mass(np.log(x / self._scale), upper)

@@ -9,6 +9,7 @@ class Gridded(Law):
     """The law with this distribution function and density at rising points. Both are linear between the points."""
 
     kind = "quadrature"
+    _is_smooth = False
 
     def __init__(self, points: np.ndarray, masses: np.ndarray, densities: np.ndarray) -> None:
         masses = np.maximum.accumulate(masses)  # rounding may make them fall a little

@@ -13,10 +13,12 @@ from scipy import special
 from hdlss_jax._checks import InputError, brief, check_room, real
 from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.limits.arguments import RandomState, Size, as_numbers, draw_arguments
+from hdlss_jax.limits.lookup import MANY_POINTS, looked_up
 
 POINTS_AT_ONCE = 2**14  # so that the arrays of one step stay in cache
 ROUNDING = 1e-12  # values this close, in relative terms, are one atom
 _CHANCE_REPEATS = 4  # scores are float32, so a sample of a continuous law repeats a value up to this often
+_LOGARITHM_SIZE = 100.0  # a log density is the sum of terms about this large, and so has their rounding
 _FAR = np.array([2.0**40, 2.0**80])  # multiples of a law's median, at which a function shows its order of growth
 
 
@@ -74,6 +76,7 @@ class Law(Described, abc.ABC):
 
     atoms = np.empty(0)
     tail_index = np.inf
+    _is_smooth = True  # so that a table of polynomials can stand in for its formulas
 
     @abc.abstractmethod
     def support(self) -> tuple[float, float]:
@@ -95,8 +98,11 @@ class Law(Described, abc.ABC):
     @abc.abstractmethod
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
 
-    @staticmethod
-    def _apply(function: Callable[..., np.ndarray], x: np.ndarray, *arguments: bool) -> np.ndarray:
+    def _apply(
+        self, function: Callable[..., np.ndarray], x: np.ndarray, *arguments: bool, least_size: float = 0.0
+    ) -> np.ndarray:
+        """One of the private methods, at points of any shape. See `looked_up` for `least_size`."""
+
         def part(points: np.ndarray) -> np.ndarray:
             result, known = np.full(len(points), np.nan), ~np.isnan(points)
             with np.errstate(divide="ignore", over="ignore"):
@@ -104,11 +110,13 @@ class Law(Described, abc.ABC):
             return result
 
         check_room("an argument of this size", 2 * x.size)
-        return in_parts(part, x.ravel(), POINTS_AT_ONCE).reshape(x.shape)[()]
+        at = functools.partial(in_parts, part, size=POINTS_AT_ONCE)
+        values = looked_up(at, x.ravel(), least_size) if self._is_smooth and x.size > MANY_POINTS else at(x.ravel())
+        return values.reshape(x.shape)[()]
 
     def logpdf(self, x: ArrayLike) -> np.ndarray:
         """The logarithm of the density."""
-        return self._apply(self._logpdf, as_numbers("x", x))
+        return self._apply(self._logpdf, as_numbers("x", x), least_size=_LOGARITHM_SIZE)
 
     def pdf(self, x: ArrayLike) -> np.ndarray:
         """The density: 0 outside the support, and infinite at an atom."""
@@ -116,17 +124,17 @@ class Law(Described, abc.ABC):
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         """P(X ≤ x)."""
-        return self._apply(self._mass, as_numbers("x", x), False)
+        return np.minimum(self._apply(self._mass, as_numbers("x", x), False), 1)
 
     def sf(self, x: ArrayLike) -> np.ndarray:
         """P(X > x)."""
-        return self._apply(self._mass, as_numbers("x", x), True)
+        return np.minimum(self._apply(self._mass, as_numbers("x", x), True), 1)
 
     def _invert(self, q: ArrayLike, upper: bool) -> np.ndarray:
         p = as_numbers("q", q)
         if not np.all((p >= 0) & (p <= 1)):
             raise InputError(f"q must hold probabilities from 0 to 1, not {brief(q)}")
-        return self._apply(self._quantile, p, upper)
+        return np.clip(self._apply(self._quantile, p, upper), *self.support())
 
     def ppf(self, q: ArrayLike) -> Any:
         """The quantile function."""
@@ -222,6 +230,7 @@ class Empirical(Law):
     """The law of a sample of the limit. Its density is a smoothed histogram with bins at quantiles."""
 
     kind = "empirical"
+    _is_smooth = False
 
     def __init__(self, values: np.ndarray) -> None:
         values = np.sort(values)

@@ -21,6 +21,7 @@ OFFSETS, LOG_WEIGHTS = np.sinh(_GRID) / 100, np.log(_STEP * np.cosh(_GRID) / 100
 
 _POINTS_AT_ONCE = 128  # each has 287 nodes, and together they stay in cache
 _FIRST_FALL, _LAST_FALL = 0.5, 70  # of a log density from its peak: panels grow from the first, and exp(−70) is nothing
+_POINTS_FOR_A_SERIES = 48  # the nodes of a panel and of its two halves, which is what most intervals take
 _MOST_ROUGH = 40  # panels to halve at once; more would be chasing the noise of an inner integral
 _UNDERFLOW = -750  # below this logarithm a density is 0, and only the logarithm's leading digits can matter
 _LOG_ERROR, _FAR_LOG_ERROR = 3e-11, 1e-7  # allowed in an interpolated log density: absolute, and relative past that
@@ -38,13 +39,19 @@ def _evaluate(log_f: Function, t: np.ndarray) -> np.ndarray:
     return np.where(values < np.inf, values, -np.inf)
 
 
-def _peak(log_f: Function, count: int, reach: float, rounds: int) -> np.ndarray:
-    """Where each of `count` functions is largest within ±reach, of shape (count, 1). Each round zooms in 8 times."""
+def _peak(log_f: Function, count: int, rounds: int, flat: float = 0.0) -> tuple[np.ndarray, float]:
+    """Where each of `count` functions is largest, of shape (count, 1), and how far to each side the last round looked.
+
+    Each round zooms in 8 times, until every function falls by less than `flat` across the view.
+    """
     centre = np.zeros((count, 1))
-    for turn in range(rounds):
-        t = centre + reach / 8**turn * np.linspace(-1, 1, 17)
-        centre = np.take_along_axis(t, _evaluate(log_f, t).argmax(1)[:, None], 1)
-    return centre
+    for reach in _REACH / 8.0 ** np.arange(rounds):
+        t = centre + reach * np.linspace(-1, 1, 17)
+        logs = _evaluate(log_f, t)
+        centre = np.take_along_axis(t, logs.argmax(1)[:, None], 1)
+        if flat and np.all(logs.min(1) > logs.max(1) - flat):
+            break
+    return centre, reach
 
 
 def log_integral(log_f: Callable[[np.ndarray, np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
@@ -54,7 +61,7 @@ def log_integral(log_f: Callable[[np.ndarray, np.ndarray], np.ndarray], points: 
         def at(u: np.ndarray) -> np.ndarray:
             return log_f(column, u)
 
-        return special.logsumexp(_evaluate(at, _peak(at, len(column), _REACH, 5) + OFFSETS) + LOG_WEIGHTS, 1)
+        return special.logsumexp(_evaluate(at, _peak(at, len(column), 5)[0] + OFFSETS) + LOG_WEIGHTS, 1)
 
     return in_parts(part, points.reshape(-1, 1), _POINTS_AT_ONCE).reshape(points.shape)
 
@@ -70,8 +77,8 @@ def bisect(too_low: Function, low: np.ndarray, high: np.ndarray, steps: int = 50
 
 def _graded_panels(log_f: Function) -> np.ndarray:
     """Edges that spread from the peak until nothing is left. One is at 0, where a density may have a kink."""
-    peak = _peak(log_f, 1, _REACH, 15).item()
-    steps = 2.0 ** np.arange(-45, 8)
+    centre, reach = _peak(log_f, 1, 15, _FIRST_FALL)
+    peak, steps = centre.item(), 2.0 ** np.arange(np.floor(np.log2(reach / 8)), 8)
     sides = peak + np.stack([-steps, steps])
     falls = _evaluate(log_f, np.array([peak])) - _evaluate(log_f, sides)
     edges = [np.array([peak])]
@@ -120,17 +127,23 @@ class _Piecewise:
 
 
 class Interpolant:
-    """A log density that is dear to compute, as Legendre series wherever they hold it to about 1e-11."""
+    """A log density that is dear to compute, as Legendre series wherever they hold it to about 1e-11.
 
-    def __init__(self, log_f: Function, edges: np.ndarray) -> None:
-        """`edges` are those of panels over the bulk, to which others are added on each side."""
-        steps = np.append(2.0 ** np.arange(-3, 4), np.arange(16, _REACH, 16))
-        edges = np.union1d(np.concatenate([edges[0] - steps, edges, edges[-1] + steps]), 0)
+    The series for each interval between whole numbers are made when a call first has many points there.
+    """
+
+    def __init__(self, log_f: Function) -> None:
         self._log_f = log_f
-        self._edges, _, logs = _refine(log_f, edges, lambda _, logs: ~self._fits(logs), 6)
-        self._series = _Piecewise(self._edges, (np.where(np.isinf(logs), 0, logs) @ _TO_SERIES).T)
-        self._series.powers[0, ~self._fits(logs)] = np.nan
-        self._series.powers[0, np.isinf(logs).all(1)] = -np.inf
+        self._series: dict[int, _Piecewise] = {}
+
+    def _series_from(self, start: int) -> _Piecewise:
+        if start not in self._series:
+            edges, _, logs = _refine(self._log_f, np.array([start, start + 1.0]), lambda _, logs: ~self._fits(logs), 6)
+            series = _Piecewise(edges, (np.where(np.isinf(logs), 0, logs) @ _TO_SERIES).T)
+            series.powers[0, ~self._fits(logs)] = np.nan
+            series.powers[0, np.isinf(logs).all(1)] = -np.inf
+            self._series[start] = series
+        return self._series[start]
 
     @staticmethod
     def _fits(logs: np.ndarray) -> np.ndarray:
@@ -139,9 +152,12 @@ class Interpolant:
         return np.isinf(top) | (error < np.where(top < _UNDERFLOW, -_FAR_LOG_ERROR * top, _LOG_ERROR))
 
     def __call__(self, t: np.ndarray) -> np.ndarray:
-        inside = np.clip(t, self._edges[0], self._edges[-1])
-        logs = self._series(inside)
-        missed = np.isnan(logs) | (t != inside)
+        starts, logs = np.floor(t), np.full_like(t, np.nan)
+        for start, count in zip(*np.unique(starts[np.abs(t) < _REACH], return_counts=True), strict=True):
+            if count >= _POINTS_FOR_A_SERIES:
+                inside = starts == start
+                logs[inside] = self._series_from(int(start))(t[inside])
+        missed = np.isnan(logs)
         logs[missed] = self._log_f(t[missed])
         return logs
 
