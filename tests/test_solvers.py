@@ -46,6 +46,26 @@ def test_singular_values_keep_their_digits_when_graded_or_null(m):
     assert found[1].prod() == pytest.approx(abs(np.diag(rows[1]).prod()), rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize("center", [False, True])
+def test_the_limit_of_many_spikes_is_the_pca_with_a_spherical_tail(center, compile):
+    m, n, d = 8, 10, 10**6
+    mild = M(tuple(range(m, 0, -1)), spike_scores=S.Rademacher())  # some have dependent rows, which squaring would lose
+    for model in (mild, M(1, tuple(np.linspace(2.5, 1, m)), spike_scores=S.Rademacher())):
+        limit = hd.simulate(model, n=n, d=d, replicates=150, seed=0, center=center, compile=False)._limit
+        limit = limit(compile=compile)
+        z = hd.draw(M((1,) * m, scores=S.Rademacher()), n=n, d=m, seed=0, replicate=range(150), standardized=True)
+        w = (z - z.mean(1, keepdims=True) * center) * np.sqrt(model.eigenvalues(d))
+        full = np.linalg.matrix_rank(z - z.mean(1, keepdims=True) * center) == m
+        assert 5 < full.sum() < 150
+        _, sizes, directions = np.linalg.svd(w[full], full_matrices=False)
+        values = sizes**2 + d - m
+        np.testing.assert_allclose(limit.eigenvalues[full, :m], values / n, rtol=1e-9)
+        products = directions * (sizes / np.sqrt(values))[:, :, None]
+        np.testing.assert_allclose(abs(limit.inner_products[full, :m]), abs(products), atol=1e-9)
+        np.testing.assert_allclose(limit.canonical_angles[full], np.arctan2((d - m) ** 0.5, sizes[:, ::-1]), rtol=1e-8)
+        np.testing.assert_allclose(limit.canonical_angles[~full, 0], np.pi / 2)
+
+
 @pytest.mark.parametrize("alpha", [(3, 2, 1), (7, 5, 3), (4, 4, 4), (5, 2, 2), (6, 3, 0)], ids=str)
 def test_several_large_spikes_against_high_precision(alpha, numpy_solver):
     model = M((3, 2, 1), alpha, tail=T.PowerLaw(0.25))

@@ -47,6 +47,8 @@ def angles_to_spans(components: Components, spans: np.ndarray) -> Array:
 
 def canonical_sines_and_cosines(components: Components) -> tuple[Array, Array]:
     """Of the canonical angles between span(û_1…û_m) and span(u_1…u_m), largest angle first: each (m, R)."""
+    if components.canonical is not None:
+        return components.canonical
     outside, m = components.outside, len(components.outside)
     if components.loadings.shape[1] > m:
         outside = triangle(xp.concatenate([outside, components.loadings[:m, m:]], 1))

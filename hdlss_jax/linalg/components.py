@@ -18,7 +18,7 @@ from hdlss_jax.linalg.bands import band_rows
 from hdlss_jax.linalg.dual import Components, Dual
 from hdlss_jax.linalg.policy import Problem, Solver, solvers_for_a_caller
 from hdlss_jax.linalg.reflections import ROUNDING, triangle
-from hdlss_jax.linalg.svd import combined_size, gram_root, smooth_root, svd
+from hdlss_jax.linalg.svd import combined_size, gram_root, left_factors, smooth_root, svd
 
 Solution = tuple[Components, Array]  # and, for each replicate, 1 if it fell back to the SVD or else 0
 
@@ -87,7 +87,7 @@ def solve(dual: Dual, problem: Problem, solver: Solver | None, minor: bool = Fal
 def spherical_components(rows: Array, level: Array, problem: Problem) -> Components:
     """The components when T = level·I, in closed form (Theorem 2), from those of the rows (r, n, R) that are not 0."""
     r, m, k = len(rows), problem.spikes, problem.components
-    directions, sizes, _ = svd(triangle(rows), problem.repeats and r > 2)
+    directions, sizes = left_factors(rows, problem.repeats and r > 2)
     sizes = xp.where(_is_null(rows, directions, sizes), 0, sizes)
     values = sizes**2 + level
     sines = xp.where(sizes == 0, 1, safe_divide(safe_sqrt(level), safe_sqrt(values)))
@@ -95,10 +95,12 @@ def spherical_components(rows: Array, level: Array, problem: Problem) -> Compone
     def followed_by(x: Array, noise: Array | float) -> Array:
         return xp.concatenate([x[:k], xp.broadcast_to(noise, (max(k - r, 0), *x.shape[1:]))])
 
-    loadings = directions * safe_divide(sizes, safe_sqrt(values))[:, None]
+    cosines = safe_divide(sizes, safe_sqrt(values))
     return Components(
         values=followed_by(values, level),
-        loadings=zero_padded(loadings, (0, k - r), (0, problem.rows - r)),
+        loadings=zero_padded(directions * cosines[:, None], (0, k - r), (0, problem.rows - r)),
         rest=followed_by(sines, 1.0),
         outside=sines[:m] * np.eye(m)[:, :, None],
+        # Each û_i leans away from one direction in the rows' span. If that is the spikes' span, they are the pairs.
+        canonical=(sines[::-1], cosines[::-1]) if r == m else None,
     )

@@ -26,6 +26,7 @@ class Components(NamedTuple):
     rest: Array  # (k, R): the length of û's other entries
     outside: Array  # (m, m, R): vectors with the same inner products as those other parts of û_1…û_m
     vectors: Array | None = None  # (k, n, R): v̂, if asked for
+    canonical: tuple[Array, Array] | None = None  # each (m, R): the canonical sines and cosines, if known already
 
 
 def row_gram(rows: Array) -> Array:

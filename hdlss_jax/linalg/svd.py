@@ -31,6 +31,7 @@ from hdlss_jax.linalg import tridiagonalize
 from hdlss_jax.linalg.jacobi import Factors, jacobi, pivoted_jacobi
 from hdlss_jax.linalg.policy import QR_BATCH
 from hdlss_jax.linalg.qr_solver import all_eigenpairs
+from hdlss_jax.linalg.reflections import identity, triangle
 
 _JACOBI_ROWS = 6  # beyond this LAPACK is faster
 _MILD = 1e3  # rows within this ratio in size lose at most three digits to any method
@@ -126,18 +127,35 @@ def _lapack_values(rows: Array) -> Array:
     return lapack.singular_values(_largest_first(rows)[0]).T
 
 
-def _values_by_gram(rows: Array) -> Array:
-    """From the eigenvalues of the rows' Gram matrix, but for replicates where squaring loses the small ones."""
-    matrices, none = xp.moveaxis(rows, -1, 0), xp.zeros((0, len(rows), rows.shape[-1]))
-    reduce = tridiagonalize.in_lockstep if len(rows) <= LONGEST_WRITTEN_SUM else tridiagonalize.by_lapack
-    band, _ = reduce(outer(matrices), none)
-    squares, _, converged = all_eigenpairs(band, none.swapaxes(0, 1))
-    trusted = (
-        converged
-        & (squares[-1] >= KEEPS_TEN_DIGITS * squares[0])
-        & ((squares[-1] > _SMALLEST_SQUARE) | ~rows.any((0, 1)))
-    )
-    return with_fallback(safe_sqrt(squares), trusted, lambda pick: _lapack_values(pick(rows, -1)))
+def _in_lockstep(rows: Array) -> bool:
+    return rows.shape[-1] >= QR_BATCH and not is_numpy()
+
+
+def _by_gram(rows: Array, with_vectors: bool) -> tuple[Array, Array, Array]:
+    """Left vectors and values from the rows' Gram matrix, and the replicates for which squaring loses no small one."""
+    gram = outer(xp.moveaxis(rows, -1, 0))
+    if _in_lockstep(rows):
+        reduce = tridiagonalize.in_lockstep if len(rows) <= LONGEST_WRITTEN_SUM else tridiagonalize.by_lapack
+        band, axes = reduce(gram, identity(rows.swapaxes(0, 1))[: len(rows) * with_vectors])
+        squares, left, converged = all_eigenpairs(band, axes.swapaxes(0, 1))
+    else:
+        squares, left = (x.T[::-1] for x in lapack.eigh(gram))
+        converged = xp.isfinite(squares[0])
+    trusted = converged & (squares[-1] >= KEEPS_TEN_DIGITS * squares[0])
+    return left, safe_sqrt(squares), trusted & ((squares[-1] > _SMALLEST_SQUARE) | ~rows.any((0, 1)))
+
+
+def _by_triangle(rows: Array, checked: bool) -> tuple[Array, Array]:
+    return svd(triangle(rows), checked)[:2]
+
+
+@differentiated_by(lambda checked, rows, slopes: jax.jvp(lambda x: _by_triangle(x, checked), rows, slopes), static=(1,))
+def left_factors(rows: Array, checked: bool) -> tuple[Array, Array]:
+    """The left vectors and values of `svd` alone, which are faster to find. There are no more rows than columns."""
+    if len(rows) <= _JACOBI_ROWS or avoids_waits():
+        return _by_triangle(rows, checked)
+    left, values, trusted = _by_gram(rows, with_vectors=True)
+    return with_fallback((left, values), trusted, lambda pick: _by_triangle(pick(rows, -1), checked))
 
 
 @differentiated_by(lambda rows, slopes: jax.jvp(lambda x: svd(x)[1], rows, slopes))
@@ -149,7 +167,10 @@ def singular_values(rows: Array) -> Array:
         return xp.stack([largest, xp.minimum(safe_divide(xp.abs(a * d - b * c), largest), largest)])
     if _suits_jacobi(rows):
         return jacobi(rows)[1]
-    return _values_by_gram(rows) if rows.shape[-1] >= QR_BATCH and not is_numpy() else _lapack_values(rows)
+    if not _in_lockstep(rows):
+        return _lapack_values(rows)
+    _, values, trusted = _by_gram(rows, with_vectors=False)
+    return with_fallback(values, trusted, lambda pick: _lapack_values(pick(rows, -1)))
 
 
 def gram_root(gram: Array) -> Array:
