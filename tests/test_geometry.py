@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes
@@ -52,6 +54,16 @@ def test_the_triangle_survives_a_huge_spike():
     shape = hd.geometry.simulate(Model(alpha=3), n=3, d=1e15, replicates=5, seed=0)
     plane = shape.projection[:, :, :2] * shape.scale / 1e15**0.5
     np.testing.assert_allclose(np.linalg.norm(plane, axis=2), (2 / 3) ** 0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"d": 1e9, "center": True}, {"d": 9, "test": 2, "keep": "scores"}])
+def test_the_geometry_is_that_of_its_result(options, compile):
+    model = Model((3, 1), scores=hd.scores.MultivariateT(6))
+    shape = hd.geometry.simulate(model, n=4, replicates=40, compile=compile, **options)
+    same = hd.geometry.Geometry(pickle.loads(pickle.dumps(shape)).result)
+    assert same.result.eigenvalues.shape == (40, 1) and f"seed={same.result.seed}>" in repr(shape)
+    for name in ("norms", "distances", "limit_norms", "limit_distances"):
+        np.testing.assert_allclose(getattr(shape, name), getattr(same, name), rtol=1e-9)
 
 
 def test_a_result_needs_the_kept_fields():

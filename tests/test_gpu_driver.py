@@ -49,6 +49,12 @@ def test_a_study_with_statistics_and_a_solver_that_stays_on_the_host():
     assert_matches_brute_force(wide, 2)
 
 
+def test_a_job_with_no_pca():
+    for model in (SIGNS, M((2, 1))):
+        found, expected = (hd.geometry.simulate(model, compile=x, **SMALL).distances for x in (True, False))
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-7)
+
+
 def test_a_replicate_that_the_host_cannot_finish_is_an_error():
     plan = make_plan(SIGNS, n=4, d=7)
     driver = Driver(

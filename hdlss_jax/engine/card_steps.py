@@ -10,7 +10,7 @@ from hdlss_jax.backend.registers import THREADS
 from hdlss_jax.backend.waits import without_waits
 from hdlss_jax.engine import evaluation
 from hdlss_jax.engine.evaluation import TracedStatistic
-from hdlss_jax.engine.packed import MARK, layout_shapes, pack, unpack
+from hdlss_jax.engine.packed import layout_shapes, mark_of, pack, unpack
 from hdlss_jax.engine.pipeline import Parameters
 from hdlss_jax.engine.plan import Constants, Layout, Plan
 from hdlss_jax.engine.steps import solve_step
@@ -40,7 +40,8 @@ def solve_packed(
     solver = choose_solver(layout.problem, "gpu", batch=size)
     with without_waits():
         fields, finite, _ = solve_step((layout, solver, size), constants, numbers, replicates, streamed, jnp.ones(()))
-    return pack(fields | {MARK: jnp.where(finite, fields[MARK], np.nan)})
+    mark = mark_of(layout)
+    return pack(fields | {mark: jnp.where(finite, fields[mark].T, np.nan).T})
 
 
 def packed_step(static: tuple[Solve, Layout, int], *arguments: object) -> Array:

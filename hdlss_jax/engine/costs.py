@@ -35,7 +35,7 @@ def replicate_seconds(plan: Plan) -> float:
     """Compiled: all of one replicate but its streaming."""
     layout, order = plan.layout, plan.layout.order
     drawn = layout.observations * order * plan.wishart_terms * (4 + order / 30)
-    dense = (order**3 / 4 + drawn) * (layout.problem.form == "matrix")
+    dense = drawn + order**3 / 4 * (layout.problem.form == "matrix")
     return 1e-9 * (300 + min(30 * layout.k * layout.m, 8 * order) * layout.n + dense)
 
 
@@ -49,7 +49,7 @@ def task_seconds(on_gpu: bool) -> float:
 
 def card_solving_speed(layout: Layout) -> int:
     """In cores. To tell the noise's components apart, plain XLA passes over the card's memory hundreds of times."""
-    bisects = layout.k > layout.m and layout.problem.form != "spherical"
+    bisects = layout.k > layout.m and layout.problem.needs_solver
     return USUAL_CARD if not bisects or not layout_obstacle(layout) else SLOWEST_CARD
 
 
@@ -85,8 +85,8 @@ def numpy_solve_seconds(plan: Plan, solver: policy.Solver, replicates: int) -> f
 def solver_compile_seconds(layout: Layout, processor: policy.Processor) -> float:
     """The time to trace and compile a layout's draws and solver."""
     factor = _CARD_COMPILE_FACTOR if processor == "gpu" else 1
-    if layout.problem.form == "spherical":
-        return factor * (0.5 if layout.m == 1 else 1.0)
+    if not layout.problem.needs_solver:
+        return factor * (0.5 if layout.m == 1 and layout.route == "limit" else 1.0)
     return factor * (2.0 if layout.q == 1 else 3.0)
 
 

@@ -113,12 +113,13 @@ class Measurements:
     """The fields of a batch, from its solved components. Each method gives one, with replicates on the last axis.
 
     Attributes:
+        solved: None if no field of the PCA will be asked for.
         whole: the data before any centring, with the test observations last. It and the components' values are
             in multiples of `unit` (R,). Its `gram` may lack the test observations' columns.
         z: (m, n + test, R) the spike rows of Z. Only the fields in the observation basis need it, `d` and `center`.
     """
 
-    components: Components
+    solved: Components | None
     whole: Dual
     unit: Array
     sizes: Sizes
@@ -129,6 +130,11 @@ class Measurements:
     def of(self, names: tuple[str, ...]) -> Mapping[str, Array]:
         """The named fields, with replicates on the first axis."""
         return {name: xp.moveaxis(getattr(self, name)(), -1, 0) for name in names}
+
+    @property
+    def components(self) -> Components:
+        assert self.solved is not None
+        return self.solved
 
     @functools.cached_property
     def _training(self) -> Dual:

@@ -1,7 +1,7 @@
 """The geometry of §4 at any d: norms, pairwise distances and Figure 4's projection, from W and T alone."""
 
-import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +11,8 @@ from hdlss_jax._checks import InputError, brief
 from hdlss_jax.backend.blas import single_blas_thread
 from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.engine import simulate as engine
+from hdlss_jax.engine.evaluation import Statistics
+from hdlss_jax.engine.plan import check_keep, make_plan
 from hdlss_jax.engine.result import Result
 from hdlss_jax.limits.lengths import limit_variances
 from hdlss_jax.limits.theorems import eigenvalue_power
@@ -22,21 +24,29 @@ __all__ = ["KEEP", "Geometry", "simulate"]
 KEEP = ("tail_gram", "spike_scores")
 
 _ENTRIES_AT_ONCE = 2**17  # of T, so that one step stays in cache
-_Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+_Measure = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 
 
-def _distances(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    """Between observations that have the coordinates `points` in the spikes, and `gram` in the tail."""
+def _distances(points: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
+    """Between observations that have the coordinates `points` in the spikes, and factor·gram in the tail."""
     n = points.shape[1]
-    (i, j), diagonal = np.triu_indices(n, 1), np.diagonal(gram, 0, 1, 2).T
-    squares = np.maximum(diagonal[i] + diagonal[j] - 2 * gram.reshape(len(gram), -1).T[i * n + j], 0)
-    for x in points.T:
-        squares += (x[i] - x[j]) ** 2
-    return np.sqrt(squares).T
+    # With replicates last, each pair is gathered as a whole row.
+    coordinates, diagonal = points.T.copy(), np.diagonal(gram, 0, 1, 2).T * factor
+    squares = np.empty((n * (n - 1) // 2, len(gram)))
+    i, j = np.triu_indices(n, 1)
+    np.multiply(gram.reshape(len(gram), -1).take(i * n + j, 1).T, -2 * factor, out=squares)
+    squares += diagonal.take(i, 0)
+    squares += diagonal.take(j, 0)
+    np.maximum(squares, 0, out=squares)
+    for x in coordinates:
+        apart = x.take(i, 0)
+        apart -= x.take(j, 0)
+        squares += np.square(apart, out=apart)
+    return np.sqrt(squares, out=squares).T
 
 
-def _norms(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.sum(points**2, 2) + np.diagonal(gram, 0, 1, 2))
+def _norms(points: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
+    return np.sqrt(np.sum(points**2, 2) + factor * np.diagonal(gram, 0, 1, 2))
 
 
 def _simplex(n: int) -> np.ndarray:
@@ -45,16 +55,15 @@ def _simplex(n: int) -> np.ndarray:
     return (np.triu(np.ones((n, n - 1))) - j * np.eye(n, n - 1, -1)) / np.sqrt(j * (j + 1))
 
 
-def _projection(points: np.ndarray, gram: np.ndarray) -> np.ndarray:
+def _projection(points: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
     basis = _simplex(points.shape[1])
     others = basis.T @ points[:, :, 1:]
     # Of all the factors of a Gram matrix, the symmetric root is the nearest to the identity.
-    values, vectors = np.linalg.eigh(basis.T @ gram @ basis + others @ others.mT)
+    values, vectors = np.linalg.eigh(factor * basis.T @ gram @ basis + others @ others.mT)
     root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
     return np.concatenate([basis @ root, points[:, :, :1]], 2)
 
 
-@dataclasses.dataclass(frozen=True)
 class Geometry:
     """The shape of each data set in a result that was made with `keep=hd.geometry.KEEP`.
 
@@ -69,40 +78,45 @@ class Geometry:
     (10, 6)
     """
 
-    result: Result
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.result, Result):
-            raise InputError(f"result must come from hd.simulate, not {brief(self.result)}")
-        check_model(self.result.model)  # the spike scores say nothing of class means
-        if any(getattr(self.result, name) is None for name in KEEP):
+    def __init__(self, result: Result) -> None:
+        if not isinstance(result, Result):
+            raise InputError(f"result must come from hd.simulate, not {brief(result)}")
+        self._model = check_model(result.model)  # the spike scores say nothing of class means
+        if any(getattr(result, name) is None for name in KEEP):
             raise InputError(f"result must be simulated with keep={KEEP}")
+        self._data = result
+        self._with_pca: Callable[[], Result] | None = None  # set if the data were simulated without it
 
-    @property
-    def _model(self) -> SpikedModel:
-        return check_model(self.result.model)
+    def __repr__(self) -> str:
+        data = self._data
+        return f"<Geometry of {len(data.tail_gram):,} data sets at n={data.n}, d={data.d:.12g}, seed={data.seed}>"
+
+    @functools.cached_property
+    def result(self) -> Result:
+        """The same data sets with their PCA. After `simulate`, which does no PCA, they are drawn again on first use."""
+        return self._with_pca() if self._with_pca else self._data
 
     @property
     def scale(self) -> float:
         """√max(d^α, d), for the largest α."""
-        return float(self.result.d) ** (eigenvalue_power(self._model, 0) / 2)
+        return float(self._data.d) ** (eigenvalue_power(self._model, 0) / 2)
 
     def _measured(self, measure: _Measure, roots: np.ndarray, gram: np.ndarray, factor: float) -> np.ndarray:
         """A measure of the data whose spikes' scores are multiplied by `roots`, and whose tail is factor·gram."""
 
         def part(index: np.ndarray) -> np.ndarray:
             chosen = slice(index[0], index[-1] + 1)
-            return measure(self.result.spike_scores[chosen] * roots, gram[chosen] * factor)
+            return measure(self._data.spike_scores[chosen] * roots, gram[chosen], factor)
 
         return in_parts(part, np.arange(len(gram)), max(1, _ENTRIES_AT_ONCE // gram[0].size))
 
     def _finite(self, measure: _Measure) -> np.ndarray:
-        result, scale = self.result, self.scale
+        result, scale = self._data, self.scale
         roots = np.sqrt(self._model.eigenvalues(result.d)) / scale
         return self._measured(measure, roots, result.tail_gram, result.d / scale**2)
 
     def _limit(self, measure: _Measure) -> np.ndarray:
-        result, model = self.result, self._model
+        result, model = self._data, self._model
         variances, tau2 = limit_variances(model)
         gram, factor = np.broadcast_to(np.eye(result.n), result.tail_gram.shape), tau2
         if tau2 and model.scores.scales_observations and (total := model.tail_sum(result.d)):
@@ -142,7 +156,7 @@ class Geometry:
     @property
     def vertices(self) -> np.ndarray:
         """(n, n − 1) the regular simplex to which the tail's part of the data tends. Its edges are √(2Σλ_i)/scale."""
-        return _simplex(self.result.n) * self._model.tail_sum(self.result.d) ** 0.5 / self.scale
+        return _simplex(self._data.n) * self._model.tail_sum(self._data.d) ** 0.5 / self.scale
 
 
 def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometry:
@@ -159,5 +173,12 @@ def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometr
     >>> (shape.distances**2).round(3).tolist()
     [[2.0, 2.0, 2.0]]
     """
-    options = {"components": 1, "keep": KEEP, **options}
-    return Geometry(engine.simulate(model, n=n, d=d, **options))
+    model, keep = check_model(model), (*KEEP, *check_keep(options.pop("keep", ())))
+    call = inspect.signature(engine.simulate).bind(model, n=n, d=d, **{"components": 1, "keep": keep, **options})
+    call.apply_defaults()
+    planning = {name: x for name, x in call.kwargs.items() if name in inspect.signature(make_plan).parameters}
+    running = {name: x for name, x in call.kwargs.items() if name not in planning}
+    data = engine.run_plan(model, make_plan(model, **planning).without_pca(KEEP), Statistics({}), **running)
+    shape, call.arguments["seed"] = Geometry(data), data.seed
+    shape._with_pca = functools.partial(engine.simulate, model, **call.kwargs)
+    return shape

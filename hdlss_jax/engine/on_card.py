@@ -22,7 +22,7 @@ from hdlss_jax.engine.card_steps import (
     packed_step,
     statistics_step,
 )
-from hdlss_jax.engine.packed import MARK, Shapes, layout_shapes, unpack
+from hdlss_jax.engine.packed import Shapes, layout_shapes, mark_of, unpack
 from hdlss_jax.engine.pipeline import Parameters, setting
 from hdlss_jax.engine.plan import Plan
 from hdlss_jax.engine.steps import keys_at, numbering, require_finite, solve_keys
@@ -154,7 +154,7 @@ class CardCell:
             self._in_pieces(lambda at: write(out, at, self._report({k: x[at] for k, x in fields.items()})), len(part))
         else:
             write(out, slice(None), fields)
-        left = np.flatnonzero(np.isnan(fields[MARK]))
+        left = np.flatnonzero(np.isnan(fields[mark_of(self._plan.layout)].reshape(len(part), -1)[:, 0]))
         if len(left):
             self._finish_on_host(part, left, None if tails is None else tails.on_host(first + left), out)
         return len(left)

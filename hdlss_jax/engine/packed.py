@@ -1,7 +1,7 @@
 """A batch's results as one vector, so that they leave a card in one copy.
 
 The arrays lie end to end, each with its replicates first, just as a result holds them. A replicate that the card
-could not finish has NaN in the field `MARK`.
+could not finish has NaN in the field that `mark_of` names.
 """
 
 import math
@@ -19,6 +19,11 @@ MARK = "sine_distance"
 
 Vector = TypeVar("Vector", np.ndarray, Array)
 Shapes = Mapping[str, Any]  # a tree of `jax.ShapeDtypeStruct`, whose first axes are the replicates'
+
+
+def mark_of(layout: Layout) -> str:
+    """The field that marks a replicate as unfinished."""
+    return MARK if layout.has_pca else "tail_gram"
 
 
 def layout_shapes(layout: Layout) -> dict[str, jax.ShapeDtypeStruct]:

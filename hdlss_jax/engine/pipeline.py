@@ -156,8 +156,10 @@ def _scaled(layout: Layout, d: float, draws: Draws, numbers: Parameters) -> tupl
     return data, unit
 
 
-def _decompose(layout: Layout, data: Dual, solver: Solver | None, minor: bool) -> tuple[Components, Array]:
+def _decompose(layout: Layout, data: Dual, solver: Solver | None, minor: bool) -> tuple[Components | None, Array]:
     problem = layout.problem
+    if problem.form == "none":
+        return None, xp.zeros(data.replicates)
     if problem.form == "spherical":
         signal = Dual(data.rows[: problem.rows if layout.classes else problem.spikes])  # the other rows are 0
         signal = signal.centred() if layout.center else signal

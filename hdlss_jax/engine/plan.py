@@ -14,7 +14,7 @@ from hdlss_jax.engine.evaluation import SampleShape, Statistic, TracedStatistic,
 from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, VECTOR_FIELDS, Sizes
 from hdlss_jax.gram.any_law import bin_any_law
 from hdlss_jax.gram.binning import bin_rows
-from hdlss_jax.linalg.policy import Problem, Solver
+from hdlss_jax.linalg.policy import Form, Problem, Solver
 from hdlss_jax.model.classes import (
     Classes,
     Counts,
@@ -76,6 +76,11 @@ class Layout:
     dominant: int = 0
 
     @property
+    def has_pca(self) -> bool:
+        """Whether any field is of the PCA. Otherwise they are all of the data."""
+        return FIELDS[0] in self.fields
+
+    @property
     def observations(self) -> int:
         """How many are drawn."""
         return self.n + self.test
@@ -99,8 +104,8 @@ class Layout:
         even = self.even_noise and not self.law.scales_observations and (not self.classes or self.q <= self.order)
         spherical = self.route == "limit" and even and VECTOR_FIELDS.isdisjoint(self.fields)
         vectors = not VECTOR_FIELDS.isdisjoint(self.fields) or (self.test > 0 and not spherical)
-        form: Literal["band", "matrix", "spherical"]
-        form = "spherical" if spherical else "band" if self.route == "banded" else "matrix"
+        form: Form = "spherical" if spherical else "band" if self.route == "banded" else "matrix"
+        form = form if self.has_pca else "none"
         # Class means repeat too, and in a limit they stand alone in their rows.
         repeats = self.spike_law.largest_atom > 0 or self.law.largest_atom > 0 or bool(self.classes)
         writes_matrix = form == "matrix" or not {"dual", "tail_gram"}.isdisjoint(self.fields)
@@ -160,7 +165,7 @@ class Plan:
     @property
     def reported_fields(self) -> tuple[str, ...]:
         """The names of the fields in the result."""
-        return FIELDS + self.keep + TEST_FIELDS * bool(self.layout.test)
+        return tuple(name for name in FIELDS + self.keep + TEST_FIELDS if name in self.layout.fields)
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -192,6 +197,10 @@ class Plan:
             old, route="limit", k=self.components, fields=self.reported_fields, order=old.n - old.center, dominant=0
         )
         return dataclasses.replace(self, layout=layout, statistics=(), streamed=(), solver=None)
+
+    def without_pca(self, fields: tuple[str, ...]) -> "Plan":
+        """The plan of the same draws, with only some of the kept fields, which must need no PCA."""
+        return dataclasses.replace(self, layout=dataclasses.replace(self.layout, fields=fields), statistics=())
 
 
 def is_gaussian(law: ScoreLaw) -> bool:

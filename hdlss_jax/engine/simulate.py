@@ -14,7 +14,7 @@ from hdlss_jax._checks import InputError, check_room, check_seed, integer
 from hdlss_jax._version import __version__
 from hdlss_jax.engine.driver import CellFields, Driver
 from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH, Statistic, Statistics, check_statistics
-from hdlss_jax.engine.fields import Fields
+from hdlss_jax.engine.fields import FIELDS, Fields
 from hdlss_jax.engine.jobs import Job
 from hdlss_jax.engine.plan import FLOAT64_ROWS, Plan, make_plan
 from hdlss_jax.engine.procedure_driver import ProcedureDriver
@@ -78,13 +78,14 @@ def _collect(job: Job, replicates: int, progress: bool | None) -> tuple[CellFiel
     ):
         for _ in batches:  # each has been written into the fields
             pass
-    return fields, driver
+    return dict.fromkeys(FIELDS) | fields, driver  # a plan with no PCA leaves those None
 
 
 def _simulate_limit(
     model: Population, limit: Plan, replicates: int, seed: int, **options: object
 ) -> Fields[np.ndarray]:
-    return Fields(**_collect(Job([model], [limit], Statistics({}), seed, **options), replicates, False)[0])
+    fields, _ = _collect(Job([model], [limit], Statistics({}), seed, **options), replicates, False)
+    return Fields(**fields)
 
 
 def simulate(
@@ -140,16 +141,34 @@ def simulate(
     >>> simulate(SpikedModel(sigma2=4), n=10, d=1e6, replicates=100, seed=0).angles.shape
     (100, 1)
     """
-    if is_traced(model):
-        raise InputError("model holds traced values; under jit, vmap or grad, use hd.replicate")
     statistics = check_statistics(statistics)
     plan = make_plan(
         model, n=n, d=d, test=test, method=method, center=center, components=components, directions=directions,
         keep=keep, statistics=statistics, tolerance=tolerance,
     )  # fmt: skip
+    return run_plan(
+        model, plan, statistics, replicates=replicates, seed=seed, progress=progress, device=device, kernel=kernel,
+        threads=threads, batch_size=batch_size, compile=compile,
+    )  # fmt: skip
+
+
+def run_plan(
+    model: Population,
+    plan: Plan,
+    statistics: Statistics,
+    *,
+    replicates: float,
+    seed: int | None,
+    progress: bool | None,
+    device: jax.Device | str | None,
+    kernel: str,
+    **options: int | bool | None,
+) -> Result:
+    """`simulate`, once it is planned. If the plan has no PCA, the fields of the PCA are None."""
+    if is_traced(model):
+        raise InputError("model holds traced values; under jit, vmap or grad, use hd.replicate")
     count = integer("replicates", replicates)
     seed = secrets.randbits(32) if seed is None else check_seed(seed)
-    options = {"threads": threads, "batch_size": batch_size, "compile": compile}
     fields, driver = _collect(
         Job([model], [plan], statistics, seed, device=device, kernel=kernel, **options), count, progress
     )

@@ -80,7 +80,10 @@ def solve_keys(
     """All but the streaming, for the replicates with the given keys, whose streamed rows sum to `streamed`."""
     draws = draw_batch(layout, constants, keys, streamed)
     fields, fell_back = compute_fields(layout, solver, constants, draws, numbers, is_padding)
-    checksum = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
+    if layout.has_pca:
+        checksum = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]
+    else:  # a score that is not finite reaches T's diagonal
+        checksum = xp.diagonal(fields["tail_gram"], 0, 1, 2).sum(1) + fields["spike_scores"].sum((1, 2))
     finite = xp.isfinite(checksum)
     return Solved(fields, finite if is_padding is None else is_padding | finite, fell_back.sum())
 

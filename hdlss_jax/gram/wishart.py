@@ -3,7 +3,7 @@
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.arrays import zero_padded
+from hdlss_jax.backend.arrays import VECTOR, sum_over, zero_padded
 from hdlss_jax.backend.barrier import computed_once
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.backend.waits import avoids_waits
@@ -15,6 +15,7 @@ from hdlss_jax.random.bits import U32, Use
 from hdlss_jax.random.chi_square import chi_square
 
 _TOP = U32(0)
+_LOCKSTEP_ORDER = 8  # up to here, a call of XLA's product for each matrix costs more than sums across replicates
 
 
 def _normal_pairs(key: bits.Key, index: Array, slot: bits.Words, term: bits.Words) -> tuple[Array, Array]:
@@ -26,6 +27,18 @@ def _normals(key: bits.Key, rows: int, columns: int, first_slot: int, term: Arra
     half = (rows + 1) // 2
     top, bottom = _normal_pairs(key, bits.iota(half, 2) + U32(first_slot), bits.iota(columns, 1), term.astype(U32))
     return computed_once(xp.concatenate([top, bottom[: rows - half]]))
+
+
+def _times_transpose(factor: Array) -> Array:
+    """The leading columns of FF′, of shape (R, rows, columns), from those of a triangular F (rows, columns, R)."""
+    rows, columns, replicates = factor.shape
+    if rows <= _LOCKSTEP_ORDER and replicates >= VECTOR and not is_numpy():
+        factor = computed_once(factor)
+        return xp.moveaxis(computed_once(sum_over(factor[:, None] * factor[:columns], 2)), -1, 0)
+    factor = xp.moveaxis(factor, -1, 0)
+    if is_numpy():
+        factor = np.ascontiguousarray(factor)  # type: ignore[assignment]
+    return outer(factor) if columns == rows else factor @ factor[:, :columns].mT
 
 
 def wishart_sum(
@@ -53,10 +66,7 @@ def wishart_sum(
         if test:
             below = _normals(key, test, columns, (n + 1) // 2, term)
             normals = xp.concatenate([zero_padded(normals, (0, 0), (0, columns - n)), below])
-        factor = xp.moveaxis(xp.where((row > column) & (df > 0), normals, xp.where(row == column, diagonal, 0)), -1, 0)
-        if is_numpy():
-            factor = np.ascontiguousarray(factor)  # type: ignore[assignment]
-        matrix = outer(factor) if columns == n + test else factor @ factor[:, :columns].mT
+        matrix = _times_transpose(xp.where((row > column) & (df > 0), normals, xp.where(row == column, diagonal, 0)))
         matrix = with_matched_diagonal(matrix, law, keys, dfs[term], term) if law else matrix
         return total + scales[term] * matrix[:, :, :wanted]
 

@@ -11,6 +11,7 @@ from hdlss_jax.backend.arrays import LONGEST_WRITTEN_SUM, VECTOR, power_of_two
 
 Processor = Literal["numpy", "cpu", "gpu"]  # "cpu" and "gpu" run compiled code
 Name = Literal["qr", "bisection", "svd", "closed form"]
+Form = Literal["band", "matrix", "spherical", "none"]
 Reduction = Literal["none", "chase", "lockstep", "lapack"]
 
 QR_BATCH = 128  # with fewer replicates, the QR solver's short steps cost more to start than to do
@@ -30,7 +31,8 @@ class Problem(NamedTuple):
     """The shape of what is solved for each replicate.
 
     Attributes:
-        form: how T comes: as a "band" factor, as a full "matrix", or as a multiple of I, "spherical".
+        form: how T comes: as a "band" factor, as a full "matrix", or as a multiple of I, "spherical". It is "none"
+            if no PCA is wanted.
         order: of the dual.
         spikes, rows, components: m; the rows of X that are held one by one, p ≥ m; and k ≥ m.
         vectors: whether the dual's eigenvectors are wanted.
@@ -39,7 +41,7 @@ class Problem(NamedTuple):
         test: how many test observations are carried beside the n.
     """
 
-    form: Literal["band", "matrix", "spherical"]
+    form: Form
     order: int
     spikes: int
     rows: int
@@ -48,6 +50,11 @@ class Problem(NamedTuple):
     repeats: bool
     writes_matrix: bool
     test: int = 0
+
+    @property
+    def needs_solver(self) -> bool:
+        """Whether the dual itself must be solved, as it need not be if there is a closed form or no PCA."""
+        return self.form in ("band", "matrix")
 
 
 class Solver(NamedTuple):
@@ -123,7 +130,7 @@ def _numpy_solvers(problem: Problem, replicates: float, batch: int | None) -> It
         size = batch or int(min(replicates, power_of_two(min(suitable, _NUMPY_ENTRIES / _entries(problem)))))
         return Solver(name, reduction, "numpy", size, power_of_two(_SLOW_CACHE / 2 / problem.order**2))
 
-    if problem.form == "spherical":
+    if not problem.needs_solver:
         yield solver("closed form", "none", _LARGEST_BATCH)
         return
     yield solver("svd", "none", _SLOW_CACHE // problem.order**2)
@@ -184,7 +191,7 @@ def choose_solver(
     """
     if processor == "numpy":
         return min(_numpy_solvers(problem, replicates, batch), key=lambda x: numpy_seconds(problem, x, replicates))
-    if problem.form == "spherical":
+    if not problem.needs_solver:
         fitting = power_of_two(_SLOW_CACHE / (problem.rows * (problem.order + problem.components)))
         batch = batch or (_bisection_batch(problem) if problem.writes_matrix else min(fitting, _LARGEST_TRIVIAL_BATCH))
         return Solver("closed form", "none", processor, batch, batch)
@@ -200,12 +207,12 @@ def choose_solver(
 
 def suits_a_card(problem: Problem) -> bool:
     """Whether a card can solve a problem without its library, which would take the matrices one at a time."""
-    return problem.rows <= _MOST_ROWS_ON_A_CARD and (problem.form == "spherical" or problem.rows <= problem.order)
+    return problem.rows <= _MOST_ROWS_ON_A_CARD and (not problem.needs_solver or problem.rows <= problem.order)
 
 
 def last_resort(problem: Problem, count: int) -> Solver:
     """NumPy's solver for the replicates that a card could not finish."""
-    return Solver("closed form" if problem.form == "spherical" else "svd", "none", "numpy", count, count)
+    return Solver("svd" if problem.needs_solver else "closed form", "none", "numpy", count, count)
 
 
 def solvers_for_a_caller(problem: Problem, count: int, minor: bool) -> tuple[Solver, Solver]:
