@@ -35,11 +35,13 @@ def compile(request):
     return request.param
 
 
-@pytest.fixture(params=["qr", "bisection", "svd"])
+@pytest.fixture(params=["qr", "bisection", "eigh", "svd"])
 def numpy_solver(request, monkeypatch):
     """Each solver in turn, as NumPy's choice wherever it can serve."""
+    from hdlss_jax.engine import plan
     from hdlss_jax.linalg import policy
 
+    monkeypatch.setattr(plan, "_is_mild", lambda *_: True)  # so that eigh must refuse the hard replicates itself
     monkeypatch.setattr(policy, "numpy_seconds", lambda problem, solver, count: 1e-3 * (solver.name != request.param))
     return request.param
 

@@ -75,7 +75,7 @@ def numpy_solve_seconds(plan: Plan, solver: policy.Solver, replicates: int) -> f
     """NumPy: all of some replicates but their streaming."""
     layout, n = plan.layout, plan.layout.observations
     held = layout.q + layout.dominant
-    scores = n * held * (2 if layout.route == "banded" else 1) + plan.wishart_terms * n * n / 4
+    scores = n * held * (2 if layout.route == "banded" else 1) + 0.75 * plan.wishart_terms * n * n
     chi_squares = n * (2 if layout.route == "banded" else plan.wishart_terms)
     drawing = scores * (_NUMPY_SEED + 2 * _NUMPY_SCORE) + chi_squares * _NUMPY_CHI_SQUARE
     calls = 1e-3 * (1 + plan.wishart_terms) * math.ceil(replicates / solver.batch)
@@ -86,8 +86,8 @@ def solver_compile_seconds(layout: Layout, processor: policy.Processor) -> float
     """The time to trace and compile a layout's draws and solver."""
     factor = _CARD_COMPILE_FACTOR if processor == "gpu" else 1
     if not layout.problem.needs_solver:
-        return factor * (0.5 if layout.m == 1 and layout.route == "limit" else 1.0)
-    return factor * (2.0 if layout.q == 1 else 3.0)
+        return factor * (0.7 if layout.m == 1 and layout.route == "limit" else 1.4)
+    return factor * (2.0 if layout.q == 1 else 3.6) * (1.4 if layout.problem.form == "matrix" else 1)
 
 
 def repays_compiling(kernel: Hashable, saved: float, compile_seconds: float, remember: bool) -> bool:

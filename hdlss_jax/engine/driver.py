@@ -38,7 +38,6 @@ Sums = Any  # of streamed rows, for each replicate of a block: NumPy's array, or
 
 _MANY_CELLS = 256  # with more, no cell keeps arrays of JAX's alive: each costs kilobytes, however small it is
 _THREADED_BLAS = 32  # above this n, BLAS starts threads of its own, which would fight the driver's
-_NUMPY_THREADS = 128  # below this n, NumPy's calls are so short that threads lose more to Python's lock than they gain
 _STATISTICS_BATCH, _STATISTICS_ENTRIES = 256, 2**17  # after NumPy: enough to hide a call, and little to pad
 
 
@@ -125,7 +124,7 @@ class Driver:
             on_host = schedule_for(self._host, on_card=False, threads=threads or cores())
             if not _repays_a_card(schedule, on_host, remember):
                 schedule, self.devices, self.threads = on_host, (self._host,), threads or cores()
-        if not (threads or schedule.compiles) and all(p.layout.observations < _NUMPY_THREADS for p in schedule.plans):
+        if not (threads or schedule.gains_from_threads):
             self.threads = 1
         self._schedule, self._on_card = schedule, schedule.uses_a_card
         self.cells = [Cell(plan, cell.numbers) for plan, cell in zip(schedule.plans, cells, strict=True)]

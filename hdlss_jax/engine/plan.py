@@ -10,11 +10,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hdlss_jax._checks import MAX_DIRECTIONS, MAX_STREAMED_D, InputError, choice, integer, real
+from hdlss_jax.backend.arrays import KEEPS_TEN_DIGITS
 from hdlss_jax.engine.evaluation import SampleShape, Statistic, TracedStatistic, check_statistics
 from hdlss_jax.engine.fields import FIELDS, GEOMETRY_AXES, KEEP, TEST_FIELDS, VECTOR_FIELDS, Sizes
 from hdlss_jax.gram.any_law import bin_any_law
 from hdlss_jax.gram.binning import bin_rows
-from hdlss_jax.linalg.policy import Form, Problem, Solver
+from hdlss_jax.linalg.policy import LEAST_GAP, Form, Problem, Solver
 from hdlss_jax.model.classes import (
     Classes,
     Counts,
@@ -42,6 +43,7 @@ _UNEVEN = 100  # rows within this ratio in size add up to a matrix whose small e
 _DWARFS = 1e6  # a row this many times another's size would leave it only ten digits in their sum
 _NEVER = 1e-15  # a chance that no study will meet
 _ROWS_FOR_A_SOLVE = 1500  # streaming this many times n rows takes ten times as long as the slowest solver
+_MARGIN = 10  # the chance of a gap this many times smaller than usual is about 1%
 _TERMS_AT_ONCE = 256  # the table of Wishart terms grows by this many, so that a new d seldom changes its shape
 
 Route = Literal["stream", "banded", "wishart", "limit"]  # the last is for T's limit in Lemma 1
@@ -140,6 +142,8 @@ class Plan:
 
     Attributes:
         components, keep: what the result reports.
+        mild: whether the model's own numbers let plain `eigh` keep its digits. Only NumPy's choice of solver reads it,
+            so it does not tell plans apart, and compiles nothing.
         solver: with its batch and what runs it. It depends on the device and the size of the whole job, so
             `Schedule` fills it in. Under a caller's own `jit` it stays None.
     """
@@ -155,6 +159,7 @@ class Plan:
     tolerance: float
     error_bound: float
     constants: Constants = dataclasses.field(compare=False)
+    mild: bool = dataclasses.field(default=False, compare=False)
     solver: Solver | None = None
     _constants_digest: bytes = dataclasses.field(init=False, repr=False)  # arrays cannot be hashed
 
@@ -279,6 +284,19 @@ def _streamed_runs(streamed: Spectrum, n: int, d: int, all_in_float64: bool) -> 
     return tuple(StreamedRun(*run, in_float64) for part, in_float64 in parts for run in part.runs)
 
 
+def _is_mild(population: Population, n: int, d: int, rest: Spectrum) -> bool:
+    """Whether the usual replicate passes the checks of plain `eigh` with a margin. `rest` is what T sums."""
+    if is_traced(population):
+        return False
+    models = models_of(population)
+    means = np.sum(population.mean_coordinates(d) ** 2, 1).max() if isinstance(population, Classes) else 0
+    factor = min(model.tail_factor for model in models)
+    level, spread = factor * rest.total(), factor * rest.total(2) ** 0.5  # of an entry of T, on the diagonal and off it
+    size = n * (max(model.eigenvalues(d).sum() for model in models) + means) + 2 * n**0.5 * spread
+    closest_pair = 3 * spread / n  # of the noise's eigenvalues, which lie about √n times as far apart on average
+    return bool(closest_pair > _MARGIN * LEAST_GAP * size and level > _MARGIN**2 * KEEPS_TEN_DIGITS * size)
+
+
 def _fields_to_measure(keep: tuple[str, ...], statistics: tuple[TracedStatistic, ...]) -> tuple[str, ...]:
     """Statistics get every field that is cheap, read or not, so that most edits to them compile no solver."""
     seen = {name for name in KEEP for x in statistics if name not in VECTOR_FIELDS or x.components_read(name)}
@@ -367,4 +385,5 @@ def make_plan(
         constants=Constants(
             float(d), spectrum.total(), spectrum.values(np.arange(m, q)), dominant, dominant_values, *table
         ),
+        mild=not len(dominant) and _is_mild(population, n, d, rest),
     )

@@ -22,6 +22,7 @@ _CARD_BLOCK_SECONDS = 10  # a block is handed over while the next is streamed, s
 _BLOCK_ENTRIES = 2**24  # float64 results that a block may hold on the host: 128 MiB
 _CARD_BYTES_AN_ENTRY = 256  # on a card, where the sums of ten blocks may be waiting to be solved
 _CALL_SECONDS = 2e-4  # to start a kernel and fetch its results
+_NUMPY_THREADS = 128  # from this n on, each of NumPy's calls is long
 _MOST_BLOCKS_A_TURN = 64  # on several hosts, so that what a turn gathers stays small
 
 
@@ -126,6 +127,16 @@ class Schedule:
         return {x.processor for x in self.solvers} | {x.processor for x in self.streamings.values()} != {"numpy"}
 
     @property
+    def gains_from_threads(self) -> bool:
+        """Whether its calls are long. On NumPy's short ones, threads lose more to Python's lock than they gain."""
+        return self.compiles or any(
+            plan.layout.observations >= _NUMPY_THREADS
+            or plan.statistics
+            or (not plan.streamed and (solver.name == "eigh" or not plan.layout.has_pca))
+            for plan, solver in zip(self.plans, self.solvers, strict=True)
+        )
+
+    @property
     def uses_a_card(self) -> bool:
         """Whether any stream or solver runs on one."""
         return "gpu" in {x.processor for x in self.solvers} | {x.processor for x in self.streamings.values()}
@@ -155,7 +166,7 @@ class Schedule:
     ) -> tuple[list[Solver], list[Solver]]:
         """Each plan's solver if it is compiled, and if it is not."""
         alone = len(plans) <= 2  # a plan and its limit
-        in_numpy = [choose_solver(plan.layout.problem, "numpy", replicates=self._replicates) for plan in plans]
+        in_numpy = [choose_solver(p.layout.problem, "numpy", replicates=self._replicates, mild=p.mild) for p in plans]
 
         def compiled(plan: Plan, uncompiled: Solver) -> Solver:
             if self._processor == "gpu" and suits_a_card(plan.layout.problem):
@@ -174,13 +185,11 @@ class Schedule:
                 batch = min(batch, max(most, VECTOR) if plan.layout.observations <= batches.SMALL_N else most)
             if streamed and solver.processor != "numpy":  # a block is no larger, so more would be padding
                 batch = min(batch, batch_size or streamed)
-            minor = solver.name == "svd"
-            return (
-                solver
-                if batch == solver.batch
-                else choose_solver(
-                    plan.layout.problem, solver.processor, replicates=self._replicates, batch=batch, minor=minor
-                )
+            if batch == solver.batch:
+                return solver
+            options = {"minor": solver.name == "svd", "mild": plan.mild}
+            return choose_solver(
+                plan.layout.problem, solver.processor, replicates=self._replicates, batch=batch, **options
             )
 
         return list(map(cut, plans, in_jax)), list(map(cut, plans, in_numpy))

@@ -21,12 +21,12 @@ from hdlss_jax.backend.arrays import (
     zero_padded,
 )
 from hdlss_jax.backend.barrier import computed_once
-from hdlss_jax.backend.namespace import is_numpy, lax, xp
+from hdlss_jax.backend.namespace import is_numpy, xp
 from hdlss_jax.backend.waits import avoids_waits
 from hdlss_jax.linalg.band_form import BandForm, band_form
 from hdlss_jax.linalg.bands import band_times
 from hdlss_jax.linalg.bisection import leading_eigenpairs
-from hdlss_jax.linalg.dual import Components, Dual, from_basis
+from hdlss_jax.linalg.dual import Components, Dual, from_basis, root_of_products
 from hdlss_jax.linalg.grading import with_rounding
 from hdlss_jax.linalg.policy import FEW_EIGENVALUES, Problem, Solver
 from hdlss_jax.linalg.qr_solver import all_eigenpairs
@@ -102,16 +102,6 @@ def _by_qr(form: BandForm, k: int, m: int) -> Eigenpairs:
     return Eigenpairs(values[:k], products[:k], quadratic, converged)
 
 
-def _cholesky(gram: Array) -> Array:
-    index = xp.arange(len(gram))
-
-    def step(gram: Array, j: Array) -> tuple[Array, Array]:
-        column = computed_once(gram[j] * safe_sqrt(safe_divide(1, gram[j, j])) * (index >= j)[:, None])
-        return gram - column[:, None] * column, column
-
-    return safe_sqrt(gram) if len(gram) == 1 else lax.scan(step, gram, index)[1].swapaxes(0, 1)
-
-
 def from_eigenpairs(form: BandForm, rows: Array, eigenpairs: Eigenpairs) -> tuple[Components, Array]:
     """The components that go with some eigenpairs of the band, and which replicates (R,) are to be trusted."""
     k, m = len(eigenpairs.values), len(eigenpairs.quadratic)
@@ -123,7 +113,7 @@ def from_eigenpairs(form: BandForm, rows: Array, eigenpairs: Eigenpairs) -> tupl
     quadratic, into_spikes, into_noise = with_rounding(form, values[:m], products[:m], quadratic)
     scale = computed_once(1 / xp.sqrt(values))
     loadings = computed_once(products * scale[:, None])
-    outside = _cholesky(quadratic * scale[:m, None] * scale[:m])
+    outside = root_of_products(quadratic * scale[:m, None] * scale[:m])
     rest = computed_once(xp.concatenate([norm(outside, 1), safe_sqrt(1 - sum_over(loadings[m:] ** 2, 1))]))
 
     size = sum_over(sum_over(rows**2)) + form.high

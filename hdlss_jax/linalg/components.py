@@ -1,7 +1,7 @@
 """Eigenpairs of the dual WW′ + T, and the entries of û that go with them.
 
-The band solvers are fast, and each says which replicates it can vouch for. Any other replicate (one with ties,
-null components or a few dominant rows) falls back to an SVD of the stacked factor [W′; F′], where FF′ = T.
+The band solvers and plain `eigh` are fast, and each says which replicates it can vouch for. Any other replicate (one
+with ties, null components or a few dominant rows) falls back to an SVD of the stacked factor [W′; F′], where FF′ = T.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from hdlss_jax.backend.namespace import differentiated_by, lax, xp
 from hdlss_jax.linalg.band_components import band_components
 from hdlss_jax.linalg.bands import band_rows
 from hdlss_jax.linalg.dual import Components, Dual
+from hdlss_jax.linalg.plain import plain_components
 from hdlss_jax.linalg.policy import Problem, Solver, solvers_for_a_caller
 from hdlss_jax.linalg.reflections import ROUNDING, triangle
 from hdlss_jax.linalg.svd import combined_size, gram_root, left_factors, smooth_root, svd
@@ -49,7 +50,7 @@ def _by_svd(dual: Dual, problem: Problem, square_root: Callable[[Array], Array] 
 def _as_told(dual: Dual, problem: Problem, solver: Solver) -> Solution:
     if solver.name == "svd":
         return _by_svd(dual, problem), xp.zeros(dual.replicates)
-    fast, trusted = band_components(dual, problem, solver)
+    fast, trusted = plain_components(dual, problem) if solver.name == "eigh" else band_components(dual, problem, solver)
     if dual.is_padding is not None:
         trusted = trusted | dual.is_padding
     return with_fallback(fast, trusted, lambda pick: _by_svd(dual.picked(pick), problem)), xp.where(trusted, 0.0, 1.0)

@@ -7,10 +7,12 @@ import jax
 from jax import Array
 
 from hdlss_jax.backend.arrays import (
+    safe_divide,
+    safe_sqrt,
     sum_over,
     zero_padded,
 )
-from hdlss_jax.backend.barrier import Tree
+from hdlss_jax.backend.barrier import Tree, computed_once
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.gram.stream import outer
 from hdlss_jax.linalg import bands, reflections
@@ -35,6 +37,17 @@ def row_gram(rows: Array) -> Array:
     if len(rows) <= (1 if is_numpy() else _FEW_ROWS):
         return sum_over(x[:, :, :, None] * x[:, :, None], 1)
     return outer(x.mT)
+
+
+def root_of_products(gram: Array) -> Array:
+    """Triangular vectors (m, m, R) that have these inner products, by Cholesky's method."""
+    index = xp.arange(len(gram))
+
+    def step(gram: Array, j: Array) -> tuple[Array, Array]:
+        column = computed_once(gram[j] * safe_sqrt(safe_divide(1, gram[j, j])) * (index >= j)[:, None])
+        return gram - column[:, None] * column, column
+
+    return safe_sqrt(gram) if len(gram) == 1 else lax.scan(step, gram, index)[1].swapaxes(0, 1)
 
 
 def from_basis(vectors: Array, basis: Array | None) -> Array:

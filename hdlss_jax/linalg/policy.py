@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from hdlss_jax.backend.arrays import LONGEST_WRITTEN_SUM, VECTOR, power_of_two
 
 Processor = Literal["numpy", "cpu", "gpu"]  # "cpu" and "gpu" run compiled code
-Name = Literal["qr", "bisection", "svd", "closed form"]
+Name = Literal["qr", "bisection", "eigh", "svd", "closed form"]
 Form = Literal["band", "matrix", "spherical", "none"]
 Reduction = Literal["none", "chase", "lockstep", "lapack"]
 
@@ -23,7 +23,10 @@ _LARGEST_BATCH = 2**12  # more gains nothing, and a short job pays for a whole b
 _LARGEST_TRIVIAL_BATCH = 2**14  # the same, where there is next to nothing to solve
 _FAST_CACHE, _SLOW_CACHE, _LAST_CACHE = 2**15, 2**18, 2**21  # float64 numbers that stay in each level of cache
 _NUMPY_ENTRIES = 2**22  # of a batch: enough to hide the cost of a call, in 32 MiB for each array
+_EIGH_ENTRIES = 2**19  # the same for `eigh`, whose batches are smaller so that a short job has one for each thread
 _NUMPY_LANES = 2**14  # eigenvalues that are bisected at once and still stay in cache
+LEAST_GAP = 1e-9  # between eigenvalues, over the largest, at which plain `eigh` gives eigenvectors to seven digits
+_EIGH_THREADS = 1.6  # how much sooner two threads run it. Counting more would make a result's rounding depend on them.
 FEW_EIGENVALUES = 32  # NumPy isolates so few sooner than it imports SciPy and has LAPACK find them all
 
 
@@ -61,7 +64,8 @@ class Solver(NamedTuple):
     """How a problem is solved.
 
     Attributes:
-        name: "qr" or "bisection", on a band, with the SVD as their fallback; "svd"; or "closed form".
+        name: "qr" or "bisection", on a band, or NumPy's "eigh" of the whole dual, each with the SVD as its fallback;
+            "svd"; or "closed form".
         reduction: how the dual becomes that band: "none", "chase", or Householder's method across
             replicates, "lockstep", or matrix by matrix, "lapack".
         batch: how many replicates are solved at once.
@@ -123,7 +127,7 @@ def _can_be_chased(problem: Problem) -> bool:
     return problem.form == "band" and problem.rows <= min(_WIDEST_CHASED, problem.order // 3)
 
 
-def _numpy_solvers(problem: Problem, replicates: float, batch: int | None) -> Iterator[Solver]:
+def _numpy_solvers(problem: Problem, replicates: float, batch: int | None, mild: bool) -> Iterator[Solver]:
     """Every solver that can serve under NumPy, each with the batch that suits it."""
 
     def solver(name: Name, reduction: Reduction, suitable: int) -> Solver:
@@ -136,6 +140,8 @@ def _numpy_solvers(problem: Problem, replicates: float, batch: int | None) -> It
     yield solver("svd", "none", _SLOW_CACHE // problem.order**2)
     if problem.rows > problem.order:
         return
+    if mild:
+        yield solver("eigh", "none", min(_EIGH_ENTRIES // problem.order**2, 2 * _LARGEST_BATCH))
     batches: dict[Name, int] = {"qr": _LARGEST_BATCH, "bisection": _NUMPY_LANES // (problem.components + 1)}
     for name, suitable in batches.items():
         if name == "qr" and problem.vectors:
@@ -156,6 +162,8 @@ def numpy_seconds(problem: Problem, solver: Solver, replicates: float) -> float:
         each_batch, each_replicate = 300.0, 0.02 * n * p + 0.3 * p**2
     elif solver.name == "svd":
         each_batch, each_replicate = 500.0, 4 + 0.2 * n**2 + 0.0003 * n**3
+    elif solver.name == "eigh":
+        each_batch, each_replicate = 700.0, (1 + 0.085 * n**2 + 0.0001 * n**3) / _EIGH_THREADS
     elif solver.name == "qr":
         each_batch, each_replicate = 1000 + 20.0 * n**2, (0.016 + 0.005 * p) * n**2
     else:  # the spikes stand apart from the start, and LAPACK places many others on a tridiagonal band
@@ -180,6 +188,7 @@ def choose_solver(
     replicates: float = math.inf,
     batch: int | None = None,
     minor: bool = False,
+    mild: bool = False,
 ) -> Solver:
     """The fastest solver.
 
@@ -188,9 +197,11 @@ def choose_solver(
             number compiles nothing.
         batch: a batch that is already fixed. A GPU needs one, since its memory sets the size.
         minor: whether solving is so small a part of the job that only its time to compile matters.
+        mild: whether the spikes are so near the noise that plain `eigh` can be trusted with nearly every replicate.
     """
     if processor == "numpy":
-        return min(_numpy_solvers(problem, replicates, batch), key=lambda x: numpy_seconds(problem, x, replicates))
+        solvers = _numpy_solvers(problem, replicates, batch, mild)
+        return min(solvers, key=lambda x: numpy_seconds(problem, x, replicates))
     if not problem.needs_solver:
         fitting = power_of_two(_SLOW_CACHE / (problem.rows * (problem.order + problem.components)))
         batch = batch or (_bisection_batch(problem) if problem.writes_matrix else min(fitting, _LARGEST_TRIVIAL_BATCH))

@@ -1,16 +1,21 @@
 """An exact χ² sampler for whole arrays, from 1 to 1e18 degrees of freedom."""
 
+import functools
+
+import jax
 import numpy as np
 from jax import Array
 
 from hdlss_jax.backend.barrier import computed_once
-from hdlss_jax.backend.namespace import xp
+from hdlss_jax.backend.namespace import is_numpy, xp
 from hdlss_jax.backend.waits import repeat_while
 from hdlss_jax.random import bits, variates
 from hdlss_jax.random.bits import U32, Key, Use
 from hdlss_jax.random.variates import F32
 
 _CARD_STEPS = 3  # of two proposals. Each is refused under 5% of the time, so under 2e-8 of the draws are left as NaN.
+
+Search = tuple[Array, Array, bits.Lanes]  # how many steps were taken; the normals that are accepted, or NaN; the lanes
 
 
 def _log_acceptance(x: Array, t: Array, a: Array) -> Array:
@@ -25,6 +30,28 @@ def _log_acceptance(x: Array, t: Array, a: Array) -> Array:
     return xp.where(xp.abs(t) < 0.25, x * x * t * t * series * F32(1 / 3), direct)
 
 
+def _propose(a: Array, c: Array, state: Search) -> Search:
+    """Two more proposals, for the draws that have none accepted."""
+    step, accepted, lanes = state
+    words, lanes = bits.next_words(lanes, step, 4)
+    for x, word in zip(variates.normal_pair(*words[:2]), words[2:], strict=True):
+        bound = _log_acceptance(x, x * c.astype(F32), a.astype(F32))  # NaN, so refused, if v ≤ 0
+        take = xp.isnan(accepted) & (F32(-0.5) * variates.chi_square_2(word) < bound)
+        accepted = xp.where(take, x, accepted)
+    return step + U32(1), accepted, lanes
+
+
+def _accepted(a: Array, c: Array, state: Search) -> Array:
+    """The first normal of each lane that is accepted."""
+    if not is_numpy():
+        return repeat_while(lambda s: xp.isnan(s[1]).any(), functools.partial(_propose, a, c), state, _CARD_STEPS)[1]
+    step, accepted, lanes = _propose(a, c, state)
+    if (left := xp.isnan(accepted)).any():  # NumPy's shapes may change, so it goes on with those few alone
+        a, c, lanes = jax.tree.map(lambda x: xp.broadcast_to(x, left.shape)[left], (a, c, lanes))
+        accepted[left] = _accepted(a, c, (step, accepted[left], lanes))
+    return accepted
+
+
 def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
     """χ²_df in float64, or 0 where df ≤ 0. Each df is at least 1 otherwise.
 
@@ -36,20 +63,10 @@ def chi_square(key: Key, df: Array, index: Array, slot: Array) -> Array:
     a = xp.maximum(df, 1) / 2 + boosted - 1 / 3
     c = 1 / xp.sqrt(9 * a)
     lanes = bits.seed_lanes(key, Use.CHI_SQUARE, index, slot, U32(0))
-
-    def propose(state: tuple[Array, Array, bits.Lanes]) -> tuple[Array, Array, bits.Lanes]:
-        step, accepted, lanes = state
-        words, lanes = bits.next_words(lanes, step, 4)
-        for x, word in zip(variates.normal_pair(*words[:2]), words[2:], strict=True):
-            bound = _log_acceptance(x, x * c.astype(F32), a.astype(F32))  # NaN, so refused, if v ≤ 0
-            take = xp.isnan(accepted) & (F32(-0.5) * variates.chi_square_2(word) < bound)
-            accepted = xp.where(take, x, accepted)
-        return step + U32(1), accepted, lanes
-
-    start = xp.uint32(0), xp.full(lanes[0].shape, np.nan, F32), lanes
-    x = repeat_while(lambda state: xp.isnan(state[1]).any(), propose, start, _CARD_STEPS)[1]
-    # Without the barrier, XLA repeats the polynomials in each loop that reads the draws.
-    boost = computed_once(variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)))
-    boost = xp.where(boosted, boost, 1)
-    root = 1 + c * x
-    return xp.where(df > 0, 2 * a * (root * root * root) * boost, 0)
+    root = 1 + c * _accepted(a, c, (xp.uint32(0), xp.full(lanes[0].shape, np.nan, F32), lanes))
+    values = 2 * a * (root * root * root)
+    if not is_numpy() or boosted.any():
+        # Without the barrier, XLA repeats the polynomials in each loop that reads the draws.
+        boost = computed_once(variates.exp(-variates.chi_square_2(lanes[3]) / xp.maximum(df, 1).astype(F32)))
+        values = values * xp.where(boosted, boost, 1)
+    return xp.where(df > 0, values, 0)
