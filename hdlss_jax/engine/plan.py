@@ -286,7 +286,7 @@ def _streamed_runs(streamed: Spectrum, n: int, d: int, all_in_float64: bool) -> 
 
 def _is_mild(population: Population, n: int, d: int, rest: Spectrum) -> bool:
     """Whether the usual replicate passes the checks of plain `eigh` with a margin. `rest` is what T sums."""
-    if is_traced(population):
+    if is_traced(population) or rest.effective_dimension() < 2 * n:  # T's smallest eigenvalue may then be tiny
         return False
     models = models_of(population)
     means = np.sum(population.mean_coordinates(d) ** 2, 1).max() if isinstance(population, Classes) else 0
