@@ -20,7 +20,7 @@ def reflector(x: Array, pivot: Array | int = 0) -> Array:
     """h such that I − hh′ clears x (n, R) beyond `pivot` and leaves what is before it."""
     index = xp.arange(len(x))[:, None]
     x = computed_once(xp.where(index >= pivot, x, 0))
-    size, head = norm(x), computed_once(x[pivot])
+    size, head = computed_once((norm(x), x[pivot]))
     scale = computed_once(safe_sqrt(safe_divide(1, size * (size + xp.abs(head)))))
     return computed_once((x + (index == pivot) * xp.where(head < 0, -size, size)) * scale)
 
