@@ -53,7 +53,7 @@ def norm(x: Array, axis: int = 0) -> Array:
 def inner_products(x: Array, y: Array) -> Array:
     """The inner products (a, b, R) of the vectors in x (a, n, R) with those in y (b, n, R)."""
     if min(len(x), *y.shape[:2]) <= _FEW_VECTORS:
-        return xp.einsum("anr,bnr->abr", x, y) if is_numpy() else sum_over(x[:, None] * y, 2)
+        return xp.einsum("anr,bnr->abr", x, y) if is_numpy() else computed_once(sum_over(x[:, None] * y, 2))
     return xp.moveaxis(xp.moveaxis(x, -1, 0) @ y.T, 0, -1)
 
 
