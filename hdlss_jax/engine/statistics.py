@@ -28,7 +28,7 @@ from hdlss_jax.engine.estimator_procedures import (
     spike_counts,
 )
 from hdlss_jax.engine.evaluation import Sample, Statistic
-from hdlss_jax.estimators.halves import halves
+from hdlss_jax.estimators.formulas import halves, standardised
 from hdlss_jax.linalg.reflections import ROUNDING
 
 __all__ = [
@@ -110,7 +110,8 @@ def _crossed(s: Sample) -> tuple[Array, Array, Array]:
     _rank(s, 2 * count + s.center, "the cross data matrix")
     roots = jnp.sqrt(s.population_eigenvalues[:m] / s.d)
     bases, triangles = [], []
-    for half in halves(s.n, s.center):
+    for part in halves(s.n):
+        half = standardised(np.eye(s.n)[part], s.center).T
         turn, triangle = jnp.linalg.qr(half.T @ s.spike_scores, mode="complete")
         is_rounding = jnp.abs(triangle) < ROUNDING * s.n * jnp.linalg.norm(s.spike_scores, axis=0)
         bases.append(half @ turn)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from hdlss_jax._checks import InputError, real
-from hdlss_jax.estimators.halves import halves
 
 if TYPE_CHECKING:
     import jax
@@ -98,6 +97,16 @@ def score_inflation(values: np.ndarray, noise: float) -> np.ndarray:
     return np.sqrt(values / np.maximum(values - noise, RESOLUTION * values))
 
 
+def halves(n: int) -> tuple[slice, slice]:
+    """The observations that the cross data matrix compares: the first ⌈n/2⌉, and the others."""
+    return slice(0, (n + 1) // 2), slice((n + 1) // 2, n)
+
+
+def standardised(half: Array, center: bool) -> Array:
+    """A matrix with a row for each observation of one half: centred if asked, and over the root of its freedom."""
+    return (half - half.mean(0, keepdims=True) if center else half) / (len(half) - center) ** 0.5
+
+
 def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
     """Yata and Aoshima's estimates from two halves of the data, split after ⌈n/2⌉ observations.
 
@@ -117,10 +126,10 @@ def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
     k = n // 2 - center
     if k < 1:
         raise InputError(f"gram must be of at least {4 if center else 2} observations, not {n}")
-    first, second = halves(n, center)
-    left, values, right = xp.linalg.svd(first.T @ gram @ second, full_matrices=False)
+    cross = standardised(standardised(gram[halves(n)], center).T, center).T
+    left, values, right = xp.linalg.svd(cross, full_matrices=False)
     precision = xp.finfo(values.dtype if gram.dtype.kind != "f" else gram.dtype).eps / np.finfo(float).eps
     # The diagonal counts too, since a large mean leaves its rounding behind when it is subtracted.
     hidden = values[:k] < RESOLUTION * float(precision) * xp.maximum(values[0], xp.trace(gram) / n)
-    weights = (first @ left + second @ right.T)[:, :k]
+    weights = xp.concatenate([standardised(x[:, :k], center) for x in (left, right.T)])
     return xp.where(hidden, xp.nan, values[:k]), xp.where(hidden[None], xp.nan, weights)
