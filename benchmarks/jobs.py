@@ -18,10 +18,10 @@ class Job(NamedTuple):
     share: float = 1.0
 
 
-def clock(run: Callable[[], Any], repeat: bool = True) -> tuple[float, Any]:
-    """The seconds that a call takes, at its best of three if it is short."""
+def clock(run: Callable[[], Any], calls: int = 3) -> tuple[float, Any]:
+    """The seconds that the best of some calls takes."""
     times: list[float] = []
-    while not times or (repeat and len(times) < 3 and sum(times) < 0.1):
+    for _ in range(calls):
         start = time.perf_counter()
         value = run()
         times.append(time.perf_counter() - start)
@@ -30,7 +30,8 @@ def clock(run: Callable[[], Any], repeat: bool = True) -> tuple[float, Any]:
 
 def measure(make: Callable[[], Job], case: str) -> dict[str, Any]:
     job = make()
-    first, (warm, ours), (numpy, theirs) = clock(job.ours, False)[0], clock(job.ours), clock(job.numpy)
+    # A job that is repeated may be compiled on its second or third call.
+    first, (warm, ours), (numpy, theirs) = clock(job.ours, 1)[0], clock(job.ours, 4), clock(job.numpy)
     error = np.mean(np.abs(np.subtract(ours, theirs))) / np.mean(np.abs(theirs))
     if not error <= job.tolerance:
         raise SystemExit(f"{case}: NumPy disagrees with hdlss_jax by {error:.2g}")

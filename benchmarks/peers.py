@@ -21,11 +21,11 @@ EXPONENTIAL = hd.scores.Custom(lambda u: -jnp.log(u) - 1)
 Sampler = Callable[[tuple[int, ...]], np.ndarray]  # scores up to a constant factor, which goes into the weights
 
 
-def ours(model: hd.SpikedModel, **options: Any) -> Runner:
-    """A whole `simulate` call, compiled as a long job is."""
+def ours(model: hd.SpikedModel, compile: bool | None = True, **options: Any) -> Runner:
+    """A whole `simulate` call, by default compiled as a long job is."""
 
     def run(replicates: int) -> Outputs:
-        result = hd.simulate(model, replicates=replicates, seed=0, compile=True, progress=False, **options)
+        result = hd.simulate(model, replicates=replicates, seed=0, compile=compile, progress=False, **options)
         return result.eigenvalues, result.inner_products
 
     return run

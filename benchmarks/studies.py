@@ -29,7 +29,7 @@ def shared_work(model: hd.SpikedModel, n: int, d: str, alpha: list[float], case:
         "stored study": stored,
     }
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(4):  # the first round compiles
+    for _ in range(8):  # the first round compiles
         for name, run in runs.items():
             start = time.perf_counter()
             run()

@@ -1,4 +1,7 @@
-"""Shapes that nothing was tuned to, cold and warm, beside plain NumPy. Run: python benchmarks/surface.py"""
+"""Shapes that nothing was tuned to, cold and warm, beside plain NumPy. Run: python benchmarks/surface.py
+
+The first call has the default options, so it compiles only if that should repay. The warm ones are compiled.
+"""
 
 import functools
 import time
@@ -50,23 +53,17 @@ def measure(
         numpy = peers.bartlett(model, n, d, k)
     else:
         numpy = peers.streamed("numpy", model, n, d)
-    row: dict[str, Any] = {"case": case}
-    for name in ("first call s", "one replicate s"):
-        start = time.perf_counter()
-        ours(1)
-        row[name] = float(f"{time.perf_counter() - start:.2g}")
     # The same job for both: as many replicates as take NumPy over a second.
-    count, times = harness.THREADS, {}
+    count = harness.THREADS
     while (found := clock(numpy, count, model.m))[0] < 1:
         count = -(-int(count * min(20, 1.3 / found[0])) // harness.THREADS) * harness.THREADS
-    times["numpy"], theirs = found
-    if n > 360:  # a long job has its own kernel there
-        row["first job s"] = float(f"{clock(ours, count, 1)[0]:.2g}")
-    times["hdlss_jax"], mine = clock(ours, count, 1)
+    theirs, numpy_seconds = found[1], min(found[0], clock(numpy, count, model.m)[0])
+    first, mine = clock(ours if mapped else peers.ours(model, None, n=n, d=d, **options), count, 1)
+    warm = min(clock(ours, count, 1)[0] for _ in range(3))  # the first of these may compile
     if count >= 8 and max(model.exponents) <= 1:  # under a steeper spike, plain eigh has no digits left for the noise
         harness.check(case, theirs, mine)
-    row |= {"replicates": count} | {f"{name} µs": float(f"{t / count * 1e6:.3g}") for name, t in times.items()}
-    return row | {"ratio": round(times["numpy"] / times["hdlss_jax"], 2)}
+    figures = {"numpy s": numpy_seconds, "first call s": first, "warm s": warm, "ratio": numpy_seconds / warm}
+    return {"case": case, "replicates": count} | {name: float(f"{x:.3g}") for name, x in figures.items()}
 
 
 def clock(run: harness.Runner, count: int, m: int) -> tuple[float, harness.Outputs]:
@@ -84,34 +81,34 @@ def cases() -> Iterator[tuple[str, Any]]:
     laws = S.Rademacher(), S.Uniform(), S.Laplace(), S.StudentT(5), S.ChiSquare(1), S.BlockT(5, 2), S.MultivariateT(5)
     laws += (peers.EXPONENTIAL,)
     table: list[tuple[str, hd.SpikedModel, int, int, dict[str, Any]]] = [
-        *(("exact", M(), n, 10**9, {}) for n in (1, 7, 32, 33, 256, 257, 361, 2048)),
-        ("exact", M(), 7, 10**18, {}),
-        ("exact k=1", M(), 2048, 10**9, {"components": 1}),
-        *((f"exact m={m}", spikes(m), n, 10**9, {}) for m, n in [(7, 7), (5, 33), (20, 33), (20, 257)]),
-        *((f"exact m={m}", spikes(m), n, 10**9, {}) for m, n in [(3, 361), (3, 2048), (5, 2048)]),
-        ("exact m=20 k=20", spikes(20), 33, 10**9, {"components": 20}),
-        ("exact alpha=3,2,1", M(1, (3, 2, 1)), 33, 10**9, {}),
-        ("exact steps", M(tail=T.Steps((9, 3, 1), (0.1, 0.2, 0.7))), 33, 10**9, {}),
-        ("exact MultivariateT", M(scores=S.MultivariateT(5)), 33, 10**9, {}),
-        ("binned", M(tail=power), 33, 300_000, {"method": "binned"}),
-        *(("exact", M(), n, d, {}) for n, d in [(33, 9), (257, 100)]),
+        *(("exact", M(), n, 10**9, {}) for n in (1, 2, 9, 26, 71, 190, 450, 1500)),
+        ("exact", M(), 11, 10**18, {}),
+        *(("exact k=1", M(), n, 10**7, {"components": 1}) for n in (3, 22, 1500)),
+        *((f"exact m={m}", spikes(m), n, 10**7, {}) for m, n in [(2, 5), (4, 52), (6, 6), (9, 28), (3, 450)]),
+        *((f"exact m={m}", spikes(m), n, 10**7, {}) for m, n in [(16, 41), (20, 190), (4, 1500)]),
+        *((f"exact m={m} k={m}", spikes(m), n, 10**7, {"components": m}) for m, n in [(5, 18), (10, 36), (20, 41)]),
+        ("exact alpha=2.5,1.5,1", M(1, (2.5, 1.5, 1)), 26, 10**7, {}),
+        ("exact steps", M(tail=T.Steps((9, 3, 1), (0.1, 0.2, 0.7))), 14, 10**7, {}),
+        *(("exact MultivariateT", M(scores=S.MultivariateT(5)), n, 10**7, {}) for n in (6, 52)),
+        ("binned", M(tail=power), 26, 400_000, {"method": "binned"}),
+        *(("exact", M(), n, d, {}) for n, d in [(26, 14), (190, 80)]),
         *(
             ("stream", M(tail=power), n, d, {})
-            for n, d in [(33, 9), (33, 33), (33, 50), (257, 300), (257, 3000), (2048, 5000)]
+            for n, d in [(26, 14), (26, 26), (52, 120), (190, 450), (190, 7000), (1500, 4000)]
         ),
         *(
             ("stream", M(tail=power), n, d, {})
-            for n, d in [(1, 300), (1, 300_000), (7, 5000), (7, 50_000), (7, 5 * 10**6)]
+            for n, d in [(1, 700), (2, 400_000), (9, 2000), (14, 40_000), (9, 3 * 10**6)]
         ),
-        *(("stream", M(tail=power), n, 70_000, {}) for n in (4, 5, 40, 41, 257)),
-        ("stream Toeplitz", M(tail=T.Toeplitz(0.9)), 7, 300_000, {}),
-        ("stream Explicit", M(tail=T.Explicit(np.random.default_rng(0).exponential(size=299_999))), 7, 300_000, {}),
-        ("stream steep", M(tail=T.PowerLaw(2, False)), 33, 70_000, {}),
-        *((f"stream {type(law).__name__}", M(tail=power, scores=law), 7, 70_000, {}) for law in laws),
-        ("vmap exact", M(), 7, 10**9, {"mapped": True}),
-        ("vmap exact m=3", spikes(3), 33, 10**9, {"mapped": True}),
-        ("vmap stream", M(), 33, 300, {"mapped": True} | stream),
-        ("vmap stream", M(tail=power), 7, 300_000, {"mapped": True} | stream),
+        *(("stream", M(tail=power), n, 90_000, {}) for n in (3, 26, 71, 190)),
+        ("stream Toeplitz", M(tail=T.Toeplitz(0.9)), 11, 200_000, {}),
+        ("stream Explicit", M(tail=T.Explicit(np.random.default_rng(0).exponential(size=199_999))), 11, 200_000, {}),
+        ("stream steep", M(tail=T.PowerLaw(2, False)), 17, 90_000, {}),
+        *((f"stream {type(law).__name__}", M(tail=power, scores=law), 13, 90_000, {}) for law in laws),
+        ("vmap exact", M(), 9, 10**7, {"mapped": True}),
+        ("vmap exact m=4", spikes(4), 26, 10**7, {"mapped": True}),
+        ("vmap stream", M(), 26, 450, {"mapped": True} | stream),
+        ("vmap stream", M(tail=power), 9, 200_000, {"mapped": True} | stream),
     ]
     for label, model, n, d, options in table:
         yield f"{label} n={n} d={d:.3g}", functools.partial(measure, model=model, n=n, d=d, **options)

@@ -62,6 +62,13 @@ def zero_padded(x: Array, *widths: tuple[int, int]) -> Array:
     return lax.pad(x, x.dtype.type(0), [(*width, 0) for width in widths] + [(0, 0, 0)] * (x.ndim - len(widths)))
 
 
+def end_to_end(groups: Array, axis: int) -> Array:
+    """Arrays that are stacked on a first axis, joined along one of their own."""
+    shape = list(groups.shape[1:])
+    shape[axis] *= len(groups)
+    return xp.moveaxis(groups, 0, axis % len(shape)).reshape(shape)
+
+
 def with_entries(x: Array, index: int | slice | tuple[int | slice, ...], values: Array) -> Array:
     """A copy of x in which x[index] holds the values."""
     if not is_numpy():

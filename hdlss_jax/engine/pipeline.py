@@ -5,23 +5,24 @@ Arguments and results have replicates on the first axis; within, they are on the
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
-from hdlss_jax.backend.arrays import zero_padded
+from hdlss_jax.backend.arrays import VECTOR, end_to_end, power_of_two, zero_padded
 from hdlss_jax.backend.namespace import is_numpy, lax, xp
 from hdlss_jax.engine.fields import Measurements
 from hdlss_jax.engine.plan import Constants, Layout, Plan, is_gaussian
 from hdlss_jax.gram.wishart import band_factor, wishart_sum
 from hdlss_jax.linalg.components import solve, spherical_components
 from hdlss_jax.linalg.dual import Components, Dual, uncentred
-from hdlss_jax.linalg.policy import Solver
+from hdlss_jax.linalg.policy import Processor, Solver
 from hdlss_jax.linalg.reflections import triangle, without_rounding
 from hdlss_jax.model.classes import Classes, Population, class_numbers
 from hdlss_jax.model.cumulants import cumulants
 from hdlss_jax.random.rows import LawOfRows, observation_scales, pick_rows
 
-_NUMPY_DRAWS = 2**15  # at once. NumPy passes over them hundreds of times, and is four times slower out of cache.
+_DRAWS_AT_ONCE = 2**15  # out of cache, NumPy is four times slower, and XLA takes twice as long over a whole job
 _LARGEST_SPIKE = 1e290  # in units of the tail. Sums of squares overflow soon after; only a traced spike gets here.
 
 
@@ -79,18 +80,34 @@ def _rows(law: LawOfRows, keys: Array, n: int, rows: Array | np.ndarray) -> Arra
     return z if scales is None else z * scales
 
 
-def draw_batch(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:
-    """The random part of each replicate. `streamed` (R, n, n) is the sum over the plan's streamed rows."""
-    if not is_numpy():
-        return _draw(layout, constants, keys, streamed)
+def _group_size(layout: Layout, count: int, processor: Processor | None) -> int:
+    """How many of a batch's replicates are drawn at once, so that the draws stay in a CPU's cache."""
     entries = layout.observations * (layout.n // 2 if layout.route == "wishart" else max(layout.q, 2))
-    group = max(_NUMPY_DRAWS // max(entries, 1), 1)
-    parts = [
-        _draw(layout, constants, keys[at : at + group], None if streamed is None else streamed[at : at + group])
-        for at in range(0, len(keys), group)
-    ]
-    axes = (0 if name == "gram" else -1 for name in Draws._fields)
-    return Draws._make(x[0] if x[0] is None else xp.concatenate(x, axis) for *x, axis in zip(*parts, axes, strict=True))
+    size = max(_DRAWS_AT_ONCE // max(entries, 1), 1)
+    if is_numpy():
+        return size
+    size = max(power_of_two(size), VECTOR)
+    return size if processor == "cpu" and layout.route == "wishart" and count % size == 0 else count
+
+
+def draw_batch(
+    layout: Layout, constants: Constants, keys: Array, streamed: Array | None, processor: Processor | None = None
+) -> Draws:
+    """The random part of each replicate. `streamed` (R, n, n) is the sum over the plan's streamed rows."""
+    count, size = len(keys), _group_size(layout, len(keys), processor)
+    if size >= count:
+        return _draw(layout, constants, keys, streamed)
+
+    def one_group(first: Array | int, size: int = size) -> Draws:
+        part = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), (keys, streamed))
+        return _draw(layout, constants, *part)
+
+    axes = Draws._make(0 if name == "gram" else -1 for name in Draws._fields)  # type: ignore[misc]
+    if is_numpy():
+        groups = [one_group(first, min(size, count - first)) for first in range(0, count, size)]
+        return jax.tree.map(lambda axis, *x: None if x[0] is None else xp.concatenate(x, axis), axes, *groups)
+    stacked = lax.map(one_group, xp.arange(0, count, size))
+    return jax.tree.map(lambda axis, x: None if x is None else end_to_end(x, axis), axes, stacked)
 
 
 def _draw(layout: Layout, constants: Constants, keys: Array, streamed: Array | None) -> Draws:

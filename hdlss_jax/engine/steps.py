@@ -78,7 +78,7 @@ def solve_keys(
     is_padding: Array | None,
 ) -> Solved:
     """All but the streaming, for the replicates with the given keys, whose streamed rows sum to `streamed`."""
-    draws = draw_batch(layout, constants, keys, streamed)
+    draws = draw_batch(layout, constants, keys, streamed, solver.processor)
     fields, fell_back = compute_fields(layout, solver, constants, draws, numbers, is_padding)
     if layout.has_pca:
         checksum = fields["eigenvalues"].sum(1) + fields["inner_products"].sum((1, 2)) + fields["sine_distance"]

@@ -7,6 +7,7 @@ import jax
 from jax import Array
 
 from hdlss_jax.backend.arrays import (
+    end_to_end,
     safe_divide,
     safe_sqrt,
     sum_over,
@@ -129,7 +130,7 @@ class Dual(NamedTuple):
             return function(self.picked(lambda x, axis: lax.dynamic_slice_in_dim(x, first, size, axis)))
 
         def joined(x: Array) -> Array:
-            flat = xp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * size)
+            flat = end_to_end(x, -1)
             return xp.concatenate([flat[..., :-size], x[-1, ..., -count % size :]], -1) if count % size else flat
 
         # A ragged last group starts early, since a slice stays within its array.
