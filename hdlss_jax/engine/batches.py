@@ -10,6 +10,7 @@ _AMPLE_BYTES = 2**33  # a card with more takes the same sizes
 _BYTES_AN_ENTRY = 128  # two solvers in flight take about 30, and the rest is for the streams
 # A card's batches. With so few sizes a new number of replicates seldom compiles, and more would keep it no busier.
 SIZE_CLASSES = (4, 32, 256, 2048, 2**14, 2**17, 2**19)
+_LEAST_BLOCK, _LEAST_BLOCK_ENTRIES = 8, 2**19  # enough for tasks of 10 ms, and few enough to stay in the last cache
 SMALL_N = 64  # up to here, a whole vector of replicates still fits a short task
 
 
@@ -43,6 +44,12 @@ def cpu_solver(plan: Plan, replicates: float, alone: bool = True) -> Solver:
     if alone and plan.streamed_rows > FLOAT64_ROWS:  # solving costs next to nothing, and a small batch wastes less
         batch = min(power_of_two(256 / n), 2 * VECTOR) if minor else VECTOR if n <= SMALL_N else 1
     return choose_solver(plan.layout.problem, "cpu", replicates=replicates, batch=batch, minor=minor)
+
+
+def least_block(plan: Plan) -> int:
+    """How many replicates a CPU streams together, however few it solves at once. Short tasks leave threads waiting."""
+    is_short = plan.streamed_rows <= FLOAT64_ROWS
+    return min(power_of_two(_LEAST_BLOCK_ENTRIES / plan.layout.observations**2), _LEAST_BLOCK) if is_short else 1
 
 
 def card_solver(plan: Plan, device: jax.Device, replicates: float) -> Solver:

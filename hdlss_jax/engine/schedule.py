@@ -110,8 +110,10 @@ class Schedule:
         batch = max((in_jax[at].batch for at in streamed), default=0)
         if on_card and streamed:  # room for a block that grows with the card's pace
             batch = batch_size or min(batches.size_class(replicates), power_of_two(self._room))
+        least = 1 if on_card or batch_size else min((batches.least_block(plans[at]) for at in streamed), default=1)
+        batch = max(batch, least)
         self.streamings = {plan: self._streaming(plan, batch) for plan in dict.fromkeys(run.plan for run in self.runs)}
-        self.block = max(self.solvers[at].batch for at in streamed or range(len(plans)))
+        self.block = max(least, *(self.solvers[at].batch for at in streamed or range(len(plans))))
         if self.runs:  # only streaming costs less for a batch that is not full
             width = max(streaming.stream.tiling.replicates for streaming in self.streamings.values())
             self.block = min(self.block, max(1, self._affordable // width) * width)
