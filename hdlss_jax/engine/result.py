@@ -65,7 +65,7 @@ class Result(Fields[np.ndarray]):
         method: "stream", "exact" or "binned".
         route: how T was got: "stream", "banded" or "wishart".
         error_bound: a bound on the errors in the skewness of T's entries; 0 unless the method is "binned".
-        solver, fallbacks: "qr", "bisection" or "svd"; and how many replicates the first two passed on to the SVD.
+        solver, fallbacks: "qr", "bisection", "eigh" or "svd"; and how many replicates were passed on to the SVD.
         compiled: whether any of the draws or solving ran as compiled code, and not in NumPy.
         kernel, kernel_reason: which kernel streamed, "xla" or "fused", and why.
         versions: of this package, its random stream, JAX and NumPy.
