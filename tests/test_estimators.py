@@ -73,6 +73,15 @@ def test_a_file_sorted_by_class_needs_the_random_split():
     assert E.cross_data_pca(x, 1, seed=None).eigenvalues[0] < 30 < 270 < E.cross_data_pca(x, 1).eigenvalues[0] < 330
 
 
+def test_the_cross_data_matrix_is_computed_in_float64():
+    x = np.random.default_rng(0).normal(size=(11, 50)) + 3
+    gram = (x @ x.T).astype(np.float32)
+    values, weights = hd.estimators.cross_data_matrix(gram, center=False)
+    expected = np.linalg.svd(gram[:6, 6:].astype(float), compute_uv=False) / 30**0.5
+    np.testing.assert_allclose(values, expected, rtol=1e-12)
+    assert weights.dtype == float
+
+
 def test_the_cross_data_matrix_of_a_gram_matrix_is_nan_below_its_resolution():
     for size, hidden in [(1e8, [False, False]), (1e16, [False, True])]:
         x = hd.draw(M((size, 1)), n=10, d=50, seed=0)

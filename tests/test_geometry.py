@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes
@@ -56,7 +57,9 @@ def test_the_triangle_survives_a_huge_spike():
     np.testing.assert_allclose(np.linalg.norm(plane, axis=2), (2 / 3) ** 0.5, rtol=1e-6)
 
 
-@pytest.mark.parametrize("options", [{"d": 1e9, "center": True}, {"d": 9, "test": 2, "keep": "scores"}])
+@pytest.mark.parametrize(
+    "options", [{"d": 1e9, "device": jax.devices("cpu")[0]}, {"d": 9, "test": 2, "keep": "scores"}]
+)
 def test_the_geometry_is_that_of_its_result(options, compile):
     model = Model((3, 1), scores=hd.scores.MultivariateT(6))
     shape = hd.geometry.simulate(model, n=4, replicates=40, compile=compile, **options)
@@ -64,6 +67,16 @@ def test_the_geometry_is_that_of_its_result(options, compile):
     assert same.result.eigenvalues.shape == (40, 1) and f"seed={same.result.seed}>" in repr(shape)
     for name in ("norms", "distances", "limit_norms", "limit_distances"):
         np.testing.assert_allclose(getattr(shape, name), getattr(same, name), rtol=1e-9)
+
+
+def test_statistics_are_run_at_once_and_a_misspelt_option_is_named():
+    statistics = {"first": hd.Statistic(lambda s: s.eigenvalues[0])}
+    shape = hd.geometry.simulate(Model(), n=4, d=1e4, replicates=5, statistics=statistics)
+    statistics.clear()
+    result = pickle.loads(pickle.dumps(shape)).result
+    np.testing.assert_array_equal(result.statistics["first"], result.eigenvalues[:, 0])
+    with pytest.raises(TypeError, match=r"geometry\.simulate.*'replicate'"):
+        hd.geometry.simulate(Model(), n=4, d=1e4, replicate=5)
 
 
 def test_a_result_needs_the_kept_fields():

@@ -46,6 +46,15 @@ def test_singular_values_keep_their_digits_when_graded_or_null(m):
     assert found[1].prod() == pytest.approx(abs(np.diag(rows[1]).prod()), rel=1e-9, abs=0)
 
 
+def test_plain_eigh_is_chosen_only_where_it_is_safe_and_threads_change_no_digit():
+    def simulate(alpha, **options):
+        return hd.simulate(M((3, 1), alpha), n=30, d=1e8, replicates=600, seed=0, keep="scores", **options)
+
+    one, two = simulate(1, threads=1), simulate(1, threads=2)
+    assert (one.solver, one.fallbacks) == ("eigh", 0) and simulate(1.5).solver != "eigh"
+    np.testing.assert_array_equal(one.scores, two.scores)
+
+
 @pytest.mark.parametrize("center", [False, True])
 def test_the_limit_of_many_spikes_is_the_pca_with_a_spherical_tail(center, compile):
     m, n, d = 8, 10, 10**6

@@ -62,6 +62,13 @@ def find_devices(device: Device) -> tuple[jax.Device, ...]:
         raise InputError(f"device={device!r} cannot run: {_first_line(error)}") from None
 
 
+def by_name(device: Device) -> str | None:
+    """The same choice of device, in a form that can be pickled."""
+    if not isinstance(device, jax.Device):
+        return device
+    return f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
+
+
 def default_threads(devices: tuple[jax.Device, ...]) -> int:
     """One thread for each core; or four for each GPU, of which two feed it while two write its results out."""
     if devices[0].platform != "cpu":

@@ -9,6 +9,7 @@ import numpy as np
 
 from hdlss_jax._checks import InputError, brief
 from hdlss_jax.backend.blas import single_blas_thread
+from hdlss_jax.backend.devices import by_name
 from hdlss_jax.backend.threads import in_parts
 from hdlss_jax.engine import simulate as engine
 from hdlss_jax.engine.evaluation import Statistics
@@ -164,7 +165,7 @@ def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometr
 
     Args:
         model, n, d: the population, the number of observations and the dimension.
-        options: those of `hd.simulate`, such as `replicates` and `seed`.
+        options: those of `hd.simulate`, such as `replicates` and `seed`. Here `components` is 1 by default.
 
     Returns:
         A `Geometry`, whose lengths and projection are computed on first use.
@@ -173,12 +174,17 @@ def simulate(model: SpikedModel, *, n: int, d: float, **options: Any) -> Geometr
     >>> (shape.distances**2).round(3).tolist()
     [[2.0, 2.0, 2.0]]
     """
-    model, keep = check_model(model), (*KEEP, *check_keep(options.pop("keep", ())))
-    call = inspect.signature(engine.simulate).bind(model, n=n, d=d, **{"components": 1, "keep": keep, **options})
-    call.apply_defaults()
-    planning = {name: x for name, x in call.kwargs.items() if name in inspect.signature(make_plan).parameters}
-    running = {name: x for name, x in call.kwargs.items() if name not in planning}
+    model, keep = check_model(model), (*KEEP, *check_keep(options.get("keep", ())))
+    options = {"components": 1, **options, "n": n, "d": d, "keep": keep}
+    if options.get("statistics"):  # they need the PCA
+        return Geometry(engine.simulate(model, **options))
+    parameters = inspect.signature(engine.simulate).parameters
+    for name in options.keys() - parameters.keys():
+        raise TypeError(f"geometry.simulate() got an unexpected keyword argument {name!r}")
+    running = {name: x.default for name, x in parameters.items() if x.kind == x.KEYWORD_ONLY} | options
+    planning = {name: running.pop(name) for name in inspect.signature(make_plan).parameters if name in running}
     data = engine.run_plan(model, make_plan(model, **planning).without_pca(KEEP), Statistics({}), **running)
-    shape, call.arguments["seed"] = Geometry(data), data.seed
-    shape._with_pca = functools.partial(engine.simulate, model, **call.kwargs)
+    shape = Geometry(data)
+    options |= {"seed": data.seed, "device": by_name(options.get("device")), "statistics": None}
+    shape._with_pca = functools.partial(engine.simulate, model, **options)
     return shape

@@ -12,6 +12,7 @@ import numpy as np
 
 from hdlss_jax._checks import InputError, check_room, check_seed, integer
 from hdlss_jax._version import __version__
+from hdlss_jax.backend.devices import by_name
 from hdlss_jax.engine.driver import CellFields, Driver
 from hdlss_jax.engine.evaluation import FAILED, STATISTICS, TRUTH, Statistic, Statistics, check_statistics
 from hdlss_jax.engine.fields import FIELDS, Fields
@@ -175,9 +176,7 @@ def run_plan(
     fields.pop(FAILED, None)
     solver = driver.cells[0].plan.solver
     assert solver is not None
-    first = driver.devices[0]
-    # By name, so that the result can be pickled. The default device needs none.
-    named = f"{first.platform}:{jax.local_devices(backend=first.platform).index(first)}" if device is not None else None
+    named = None if device is None else by_name(driver.devices[0])
     return Result(
         statistics=fields.pop(STATISTICS, {}),
         truth=fields.pop(TRUTH, {}),

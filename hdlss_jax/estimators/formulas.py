@@ -126,7 +126,7 @@ def cross_data_matrix(gram: Array, center: bool = True) -> tuple[Array, Array]:
     k = n // 2 - center
     if k < 1:
         raise InputError(f"gram must be of at least {4 if center else 2} observations, not {n}")
-    cross = standardised(standardised(gram[halves(n)], center).T, center).T
+    cross = standardised(standardised(gram[halves(n)].astype(float), center).T, center).T
     left, values, right = xp.linalg.svd(cross, full_matrices=False)
     precision = xp.finfo(values.dtype if gram.dtype.kind != "f" else gram.dtype).eps / np.finfo(float).eps
     # The diagonal counts too, since a large mean leaves its rounding behind when it is subtracted.
