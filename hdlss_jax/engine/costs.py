@@ -19,6 +19,7 @@ STREAM_COMPILE_SECONDS, DRAW_COMPILE_SECONDS = 0.4, 0.25
 # A card's figures are estimates. Its kernels compile more slowly, and its trials compile some more.
 CARD_STREAM_COMPILE_SECONDS, _CARD_COMPILE_FACTOR = 4.0, 2.5
 SLOWEST_CARD, USUAL_CARD = 12, 100  # speeds, in cores. The first is about 1e10 streamed entries a second.
+_FEW_ROWS = 6  # with more, the angles between subspaces need a solver of their own, which must be compiled too
 NUMPY_SLOWDOWN = 10  # how many times as long NumPy takes to stream
 _NUMPY_SCORE, _NUMPY_SEED, _NUMPY_CHI_SQUARE = 1e-8, 2.5e-8, 8e-8  # seconds for one; a seed serves a whole lane
 _NUMPY_STEP = 1.5e-4  # the calls that make one chunk, however small
@@ -87,7 +88,8 @@ def solver_compile_seconds(layout: Layout, processor: policy.Processor) -> float
     factor = _CARD_COMPILE_FACTOR if processor == "gpu" else 1
     if not layout.problem.needs_solver:
         return factor * (0.7 if layout.m == 1 and layout.route == "limit" else 1.4)
-    return factor * (2.0 if layout.q == 1 else 3.6) * (1.4 if layout.problem.form == "matrix" else 1)
+    seconds = 2.0 if layout.q == 1 else 3.6 if layout.q <= _FEW_ROWS else 5.5
+    return factor * seconds * (1.4 if layout.problem.form == "matrix" else 1)
 
 
 def repays_compiling(kernel: Hashable, saved: float, compile_seconds: float, remember: bool) -> bool:

@@ -37,7 +37,7 @@ Value = TypeVar("Value")
 Sums = Any  # of streamed rows, for each replicate of a block: NumPy's array, or on a card JAX's
 
 _MANY_CELLS = 256  # with more, no cell keeps arrays of JAX's alive: each costs kilobytes, however small it is
-_THREADED_BLAS = 32  # above this n, BLAS starts threads of its own, which would fight the driver's
+_THREADED_BLAS = 25  # above this n, BLAS starts threads of its own, which would fight the driver's
 _STATISTICS_BATCH, _STATISTICS_ENTRIES = 256, 2**17  # after NumPy: enough to hide a call, and little to pad
 
 
@@ -355,7 +355,7 @@ class Driver:
                 p.layout.observations > _THREADED_BLAS and p.layout.problem.form != "spherical" for p in schedule.plans
             )
             if large and self.threads > 1 and len(replicates) > 1:
-                stack.enter_context(single_blas_thread())
+                stack.enter_context(single_blas_thread(schedule.may_use_scipy))
             pool = ThreadPoolExecutor(self.threads, "hdlss")
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
             if schedule.runs or len(self.cells) > 1:  # the kernels then compile side by side

@@ -139,6 +139,14 @@ class Schedule:
         )
 
     @property
+    def may_use_scipy(self) -> bool:
+        """Whether more than a stray replicate may go to SciPy's LAPACK, which is also that of compiled code."""
+        return self.compiles or any(
+            plan.statistics or solver.name not in ("eigh", "closed form")
+            for plan, solver in zip(self.plans, self.solvers, strict=True)
+        )
+
+    @property
     def uses_a_card(self) -> bool:
         """Whether any stream or solver runs on one."""
         return "gpu" in {x.processor for x in self.solvers} | {x.processor for x in self.streamings.values()}
