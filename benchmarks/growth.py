@@ -57,7 +57,8 @@ def compare(case: str, small: dict[str, Any], large: dict[str, Any], allowed: fl
 
 
 def batch(setting: dict[str, Any]) -> int:
-    return compiled_solver(make_plan(**setting), jax.devices("cpu")[0], math.inf).batch
+    plan = make_plan(setting["model"], **{name: x for name, x in setting.items() if name != "model"})
+    return compiled_solver(plan, jax.devices("cpu")[0], math.inf).batch
 
 
 def replicates(case: str) -> dict[str, Any]:
