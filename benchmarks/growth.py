@@ -15,7 +15,7 @@ import jax
 import peers
 
 import hdlss_jax as hd
-from hdlss_jax.engine.batches import compiled_solver
+from hdlss_jax.engine.batches import compiled_solver, least_block
 from hdlss_jax.engine.plan import make_plan
 
 M, T = hd.SpikedModel, hd.tails
@@ -57,8 +57,10 @@ def compare(case: str, small: dict[str, Any], large: dict[str, Any], allowed: fl
 
 
 def batch(setting: dict[str, Any]) -> int:
+    """How many replicates a thread is given together."""
     plan = make_plan(setting["model"], **{name: x for name, x in setting.items() if name != "model"})
-    return compiled_solver(plan, jax.devices("cpu")[0], math.inf).batch
+    solved = compiled_solver(plan, jax.devices("cpu")[0], math.inf).batch
+    return max(solved, least_block(plan)) if plan.streamed else solved
 
 
 def replicates(case: str) -> dict[str, Any]:
